@@ -1,0 +1,5 @@
+module github.com/joblock/joblock/integration_test
+
+go 1.26.0
+
+replace github.com/joblock/joblock => ../
