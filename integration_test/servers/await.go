@@ -1,0 +1,28 @@
+package servers
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// patience bounds every wait for a server. It is generous because a loaded machine is no failure.
+	patience = 90 * time.Second
+	// probeTimeout bounds one question to a server, which may be paused.
+	probeTimeout = time.Second
+)
+
+// await polls check until it returns nil, and otherwise returns its last error once patience has run out.
+func await(check func() error) error {
+	deadline := time.Now().Add(patience)
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("gave up after %v: %w", patience, err)
+		}
+		time.Sleep(pause)
+	}
+}
