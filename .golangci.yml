@@ -1,0 +1,117 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocritic
+    - misspell
+    - nolintlint
+    - revive
+    - rowserrcheck
+    - testifylint
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    testifylint:
+      disable: [require-error] # a test may go on after one failed expectation
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: context-keys-type
+        - name: error-strings
+        - name: indent-error-flow
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: unused-parameter
+        - name: var-naming
+    depguard:
+      rules:
+        core:
+          list-mode: strict
+          files: ["**/locker/*.go", "!$test"]
+          allow: [$gostd]
+        shared:
+          list-mode: strict
+          files: ["**/internal/batch/*.go", "**/internal/line/*.go", "!$test"]
+          allow: [$gostd]
+        plain:
+          list-mode: strict
+          files: ["**/middleware/*.go", "**/locker/memlock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - github.com/joblock/joblock/internal/line
+        lockertest:
+          list-mode: strict
+          files: ["**/locker/lockertest/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - github.com/stretchr/testify
+        otellock:
+          list-mode: strict
+          files: ["**/locker/otellock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - go.opentelemetry.io/otel
+        redislock:
+          list-mode: strict
+          files: ["**/redislock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - github.com/joblock/joblock/internal/batch
+            - github.com/redis/go-redis/v9
+        gormlock:
+          list-mode: strict
+          files: ["**/gormlock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - github.com/joblock/joblock/internal/batch
+            - github.com/joblock/joblock/internal/line
+            - github.com/go-sql-driver/mysql
+            - gorm.io/gorm
+        zklock:
+          list-mode: strict
+          files: ["**/zklock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - github.com/joblock/joblock/internal/batch
+            - github.com/joblock/joblock/internal/line
+            - github.com/go-zookeeper/zk
+            - golang.org/x/sync
+        schedule:
+          list-mode: strict
+          files: ["**/schedule/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - github.com/robfig/cron/v3
+        asynqlock:
+          list-mode: strict
+          files: ["**/middleware/asynqlock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/locker$
+            - github.com/joblock/joblock/middleware$
+            - github.com/joblock/joblock/schedule
+            - github.com/hibiken/asynq
+            - github.com/redis/go-redis/v9
+
+formatters:
+  enable: [gofmt, goimports]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

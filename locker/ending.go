@@ -1,0 +1,74 @@
+package locker
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// end is the one way in which a lease ends before Unlock. It cancels the
+// holder, who then has one lease time to unlock before the key is freed for
+// it; the claim is renewed meanwhile, if it can be. It needs mu, and reports
+// whether the lease was live.
+func (l *Lease) end(cause error) bool {
+	if l.cause != nil || l.freed {
+		return false
+	}
+	l.cause = cause
+	l.stop(cause)
+	l.timer = time.AfterFunc(l.locker.TTL(), func() {
+		_, _ = l.unlock() // reported as a store error
+	})
+	return true
+}
+
+// stop cancels the lease's contexts and its timer. It needs mu.
+func (l *Lease) stop(cause error) {
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	if l.cancel != nil {
+		l.cancel(cause)
+	}
+	if l.request.stopJob != nil {
+		l.request.stopJob(cause)
+	}
+}
+
+// lostError needs mu.
+func (l *Lease) lostError() error {
+	switch {
+	case l.cause == nil:
+		return nil
+	case errors.Is(l.cause, ErrLost):
+		return keyError(l.Key(), l.cause)
+	}
+	return keyError(l.Key(), fmt.Errorf("%w: %w", ErrLost, l.cause))
+}
+
+// reportLoss follows a call of end that returned true, outside mu.
+func (l *Lease) reportLoss() {
+	ctx := l.request.ctx
+	l.locker.logger.WarnContext(ctx, "joblock: a lease ended before its job did", "key", l.Key(), "cause", l.cause)
+	l.locker.observe(ctx, Event{Kind: EventLoss, Key: l.Key(), Fence: l.fence, Err: l.cause})
+}
+
+// checkDeadline ends the lease on c if no renewal has come in time.
+func (l *Locker) checkDeadline(c *claim) {
+	l.mu.Lock()
+	lease := c.lease
+	if !c.Held || time.Now().Before(c.deadline) {
+		l.mu.Unlock()
+		return
+	}
+	cause := fmt.Errorf("%w: not renewed in time", ErrLost)
+	if err := l.trouble.last(); err != nil {
+		cause = fmt.Errorf("%w; the store's last error: %w", cause, err)
+	}
+	ended := lease.end(cause)
+	l.vacate(c)
+	l.mu.Unlock()
+	if ended {
+		lease.reportLoss()
+	}
+}

@@ -1,0 +1,53 @@
+package locker
+
+import (
+	"context"
+	"time"
+)
+
+// An Observer is told what a Locker does. Observe is called from many
+// goroutines, in the path of the work, so it must be quick. The context has
+// the values of the caller's, and may have ended.
+type Observer interface {
+	Observe(ctx context.Context, e Event)
+}
+
+// ObserverFunc makes an [Observer] of a function.
+type ObserverFunc func(ctx context.Context, e Event)
+
+// Observe calls f.
+func (f ObserverFunc) Observe(ctx context.Context, e Event) { f(ctx, e) }
+
+// An Event is one thing that happened. Later versions may add fields and kinds.
+type Event struct {
+	Kind     EventKind
+	Key      string // empty for a store error that is about no one key
+	Fence    int64
+	Duration time.Duration
+	Err      error
+	Tick     time.Time
+	Ran      bool
+}
+
+// EventKind says what happened, and which fields of the [Event] are set.
+type EventKind string
+
+// Each EventWait is followed by one EventGrant, EventSkip or EventGiveUp, and
+// each EventGrant by one EventRelease.
+const (
+	EventWait       EventKind = "wait"        // a caller asks for Key
+	EventGrant      EventKind = "grant"       // it has the lease with Fence, after Duration
+	EventSkip       EventKind = "skip"        // it skips its job, after Duration
+	EventGiveUp     EventKind = "give_up"     // it fails with Err, after Duration
+	EventLoss       EventKind = "loss"        // the lease with Fence ended early, with Err, an ErrLost
+	EventRelease    EventKind = "release"     // the lease with Fence gives up its key, after Duration
+	EventJob        EventKind = "job"         // a job returned Err, after Duration
+	EventTick       EventKind = "tick"        // Once returned Ran and Err for Tick, after Duration
+	EventStoreError EventKind = "store_error" // a call to the store failed with Err
+)
+
+func (l *Locker) observe(ctx context.Context, e Event) {
+	if l.observer != nil {
+		l.observer.Observe(ctx, e)
+	}
+}

@@ -1,0 +1,161 @@
+package locker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// openTimeout bounds Open against a server that accepts and never answers.
+const openTimeout = 5 * time.Second
+
+// A Locker takes leases on keys in one [Store]. It is safe for concurrent use,
+// and a process needs only one.
+type Locker struct {
+	id       string
+	kind     string
+	session  Session
+	logger   *slog.Logger
+	observer Observer
+	timeout  time.Duration // for one call to the store
+	ttl      atomic.Int64  // the lease time that the store last granted
+
+	renewNow     chan struct{}
+	stopRenewing func()
+	renewing     sync.Mutex      // one Renew at a time
+	life         context.Context // ends when Close begins
+	endLife      context.CancelFunc
+	drained      chan struct{} // closed when, after that, users reaches 0
+	close        func() error
+	trouble      trouble
+
+	// mu also guards every queue, claim and Lease. The store, the logger and
+	// the observer are never called under it, so none can delay a loss timer.
+	mu     sync.Mutex
+	closed bool
+	users  int // claims and calls that need the session
+	lastID ClaimID
+	queues map[string]*queue
+	claims map[ClaimID]*claim // those to renew
+}
+
+// Open connects to store. ctx bounds only the opening, which fails rather than
+// waits if the store is away. After an error there is nothing to close.
+func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
+	if store == nil {
+		return nil, errors.New("joblock: Open: the store is nil")
+	}
+	cfg, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	l := &Locker{
+		id:       rand.Text()[:16],
+		kind:     store.Kind(),
+		logger:   cfg.logger,
+		observer: cfg.observer,
+		timeout:  min(max(cfg.ttl/5, time.Second), 5*time.Second),
+		renewNow: make(chan struct{}, 1),
+		drained:  make(chan struct{}),
+		queues:   map[string]*queue{},
+		claims:   map[ClaimID]*claim{},
+	}
+	l.life, l.endLife = context.WithCancel(context.Background())
+	l.close = sync.OnceValue(l.shutDown)
+
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	l.session, err = store.Open(ctx, SessionConfig{
+		ID: l.id, Holder: cfg.holder, TTL: cfg.ttl, Timeout: l.timeout, Logger: l.logger,
+		Admit: l.admit, Recheck: func() { signal(l.renewNow) },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("joblock: open %s store: %w", l.kind, err)
+	}
+	first, err := l.session.Renew(ctx, nil)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("joblock: open %s store: %w", l.kind, err), l.session.Close())
+	}
+	l.ttl.Store(int64(first.TTL))
+	l.startRenewing(first.Next)
+	return l, nil
+}
+
+// TTL returns the lease time that the store grants. ZooKeeper may grant
+// another than [WithTTL] asked for.
+func (l *Locker) TTL() time.Duration { return time.Duration(l.ttl.Load()) }
+
+// Logger returns the logger that [WithLogger] set.
+func (l *Locker) Logger() *slog.Logger { return l.logger }
+
+// Close fails waiters and cancels holders with [ErrClosed], then waits up to
+// one lease time for the holders to unlock, and frees the keys of those that
+// have not. Keys that it cannot free in the store run out there.
+//
+// It is safe to call twice, and never closes a client that the user passed in.
+func (l *Locker) Close() error { return l.close() }
+
+func (l *Locker) shutDown() error {
+	l.mu.Lock()
+	l.closed = true
+	l.users++
+	l.endLife()
+	for _, q := range l.queues {
+		l.failWaiters(q, keyError(q.key, ErrClosed))
+	}
+	for _, c := range l.claims {
+		if c.lease != nil {
+			c.lease.end(ErrClosed)
+		}
+	}
+	l.dropUser()
+	l.mu.Unlock()
+
+	<-l.drained
+	l.stopRenewing()
+	if err := l.session.Close(); err != nil {
+		return fmt.Errorf("joblock: close %s store: %w", l.kind, err)
+	}
+	return nil
+}
+
+// dropUser needs mu.
+func (l *Locker) dropUser() {
+	l.users--
+	if l.closed && l.users == 0 {
+		close(l.drained)
+	}
+}
+
+// use runs fn while the session is sure to stay open. That is still so during
+// Close, so that a holder which is finishing can write its mark.
+func (l *Locker) use(fn func() error) error {
+	l.mu.Lock()
+	if l.closed && l.users == 0 {
+		l.mu.Unlock()
+		return ErrClosed
+	}
+	l.users++
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.dropUser()
+	}()
+	return fn()
+}
+
+func (l *Locker) isClosing() bool { return l.life.Err() != nil }
+
+// signal leaves a wake-up in ch, whose capacity is 1, unless one is there.
+func signal(ch chan struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

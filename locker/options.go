@@ -1,0 +1,120 @@
+package locker
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+)
+
+// Limits on input. Anything past them is refused.
+const (
+	MaxKeyLen    = 1024           // bytes in a key
+	MaxHolderLen = 255            // bytes in a holder's label
+	MaxLimit     = 1000           // the n of [Limit]
+	MinTTL       = time.Second    // the shortest lease time
+	MaxTTL       = 24 * time.Hour // the longest lease time
+)
+
+// DefaultTTL is the lease time unless [WithTTL] sets another.
+const DefaultTTL = 10 * time.Second
+
+// An Option configures [Open].
+type Option func(*config)
+
+type config struct {
+	ttl      time.Duration
+	holder   string
+	logger   *slog.Logger
+	observer Observer
+}
+
+// WithTTL sets the lease time: how long a dead holder keeps its key. It does
+// not bound a job, since leases renew themselves.
+func WithTTL(d time.Duration) Option { return func(c *config) { c.ttl = d } }
+
+// WithHolder sets the label that [Locker.List] shows. The default is host:pid.
+// It is never an identity: Lockers with the same label exclude each other.
+func WithHolder(name string) Option { return func(c *config) { c.holder = name } }
+
+// WithLogger sets the logger, which is silent unless something needs
+// attention. The default is [slog.Default].
+func WithLogger(l *slog.Logger) Option { return func(c *config) { c.logger = l } }
+
+// WithObserver has o told of every [Event].
+func WithObserver(o Observer) Option { return func(c *config) { c.observer = o } }
+
+func newConfig(opts []Option) (config, error) {
+	host, _ := os.Hostname() // only a label
+	c := config{ttl: DefaultTTL, holder: fmt.Sprintf("%.200s:%d", host, os.Getpid()), logger: slog.Default()}
+	for _, opt := range opts {
+		opt(&c)
+	}
+	switch {
+	case c.ttl < MinTTL || c.ttl > MaxTTL:
+		return c, fmt.Errorf("joblock: WithTTL(%v): the lease time must be at least %v and at most %v", c.ttl, MinTTL, MaxTTL)
+	case c.holder == "" || len(c.holder) > MaxHolderLen:
+		return c, fmt.Errorf("joblock: WithHolder: the label has %d bytes, and must have 1 to %d", len(c.holder), MaxHolderLen)
+	case c.logger == nil:
+		return c, errors.New("joblock: WithLogger: the logger is nil; for silence use slog.New(slog.DiscardHandler)")
+	}
+	return c, nil
+}
+
+// A LockOption configures one acquisition.
+type LockOption func(*request)
+
+// WaitAtMost gives up after d with [ErrBusy], or with the store's error if the
+// store cannot confirm that the key is busy. Zero is one try.
+func WaitAtMost(d time.Duration) LockOption {
+	return func(r *request) {
+		r.bounded, r.wait = true, d
+		if d < 0 {
+			r.invalid = fmt.Errorf("joblock: WaitAtMost(%v): the time must not be negative", d)
+		}
+	}
+}
+
+// SkipIfBusy makes [Locker.Do], [Locker.Once] and the middlewares return nil
+// without running the job if the key is busy: at once, or after [WaitAtMost].
+// An outage never causes a skip. Other methods refuse this option.
+func SkipIfBusy() LockOption {
+	return func(r *request) { r.bounded, r.skip = true, true }
+}
+
+// HoldAtMost ends the lease after d with [ErrHeldTooLong], for jobs that may
+// hang. The key is freed when the holder unlocks, or one lease time later.
+func HoldAtMost(d time.Duration) LockOption {
+	return func(r *request) {
+		r.hold = d
+		if d <= 0 {
+			r.invalid = fmt.Errorf("joblock: HoldAtMost(%v): the time must be above zero", d)
+		}
+	}
+}
+
+// Limit enters only while fewer than n hold the key. The default is 1. Each
+// caller's n governs its own entry alone, so callers may differ in n, and one
+// with a larger n may join a holder whose n is 1.
+func Limit(n int) LockOption {
+	return func(r *request) {
+		r.limit = n
+		if n < 1 || n > MaxLimit {
+			r.invalid = fmt.Errorf("joblock: Limit(%d): the limit must be from 1 to %d", n, MaxLimit)
+		}
+	}
+}
+
+// Validate returns the error that [Locker.Do] would return for this key and
+// these options, so that a mistake can be reported at start-up.
+func Validate(key string, opts ...LockOption) error {
+	return newRequest(key, opts).invalid
+}
+
+func validateKey(key string) error {
+	if key == "" || len(key) > MaxKeyLen {
+		return fmt.Errorf("%w: it has %d bytes, and must have 1 to %d", ErrInvalidKey, len(key), MaxKeyLen)
+	}
+	return nil
+}

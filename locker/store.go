@@ -1,0 +1,134 @@
+package locker
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// A Store keeps, for each key, a line of claims in order of arrival. The
+// holders are the front of the line: each claim that has fewer claims ahead of
+// it than its Limit, and no waiter among them. A claim that is not renewed
+// leaves the line after the lease time, by the store's own clock.
+//
+// Package lockertest checks an implementation.
+type Store interface {
+	// Kind names the sort of store, such as "redis". Fences compare only
+	// within one kind.
+	Kind() string
+	// Open checks that the store can be used. After an error nothing is left open.
+	Open(ctx context.Context, cfg SessionConfig) (Session, error)
+}
+
+// A Session is one Locker's link to a Store. It outlives reconnections.
+//
+// Its methods are called concurrently, but Renew one call at a time, and so
+// are Try and Release of one claim. Replies get lost, so each must be safe to
+// repeat. Errors that waiting cannot mend wrap [ErrRefused].
+type Session interface {
+	// Try puts the claim at the end of its key's line unless it is in the line
+	// already, and says where it stands. After an error it may be in the line.
+	Try(ctx context.Context, claim Claim) (Answer, error)
+	// Renew extends those of the claims that are still in line. It is called
+	// on time even when there are none.
+	Renew(ctx context.Context, claims []Claim) (Renewal, error)
+	// Release takes the claim out of line for good, even if an earlier Try of
+	// it is still on its way to the store.
+	Release(ctx context.Context, claim Claim) error
+	// Mark raises the key's mark to raiseTo if that is later, and returns the
+	// mark and the store's clock. The zero time is no mark. Marks are whole
+	// microseconds.
+	Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error)
+	// List returns the live claims on keys that begin with prefix.
+	List(ctx context.Context, prefix string) ([]Entry, error)
+	// Revoke flags the key's holders, for their next Renew to report.
+	Revoke(ctx context.Context, key string) error
+	// Weaknesses describes each server setting that weakens the promises.
+	Weaknesses(ctx context.Context) ([]string, error)
+	// Close stops the session's goroutines. No call is in flight or follows.
+	Close() error
+}
+
+// SessionConfig is what a Locker tells its Store.
+type SessionConfig struct {
+	ID      string        // random, unique to the session: 16 capital letters and digits
+	Holder  string        // a label for people
+	TTL     time.Duration // the lease time to ask for
+	Timeout time.Duration // the longest that one round trip should be given
+	Logger  *slog.Logger
+
+	// Admit says that a waiting claim has become a holder. Calls that come
+	// twice, early or late do no harm. It never blocks or calls the Session.
+	Admit func(id ClaimID, fence int64)
+	// Recheck asks for a Renew now, as when admissions may have been missed.
+	// It never blocks.
+	Recheck func()
+}
+
+// A ClaimID tells the claims of one session apart. It is never used twice.
+type ClaimID uint64
+
+// A Claim is one attempt to hold a key.
+type Claim struct {
+	ID    ClaimID
+	Key   string
+	Limit int   // 1 for an exclusive claim
+	Queue bool  // stay in line if the key is busy
+	Fence int64 // from the latest Answer; 0 before it
+	Held  bool  // a lease on this claim is still good
+}
+
+// Standing is where a claim stands after Try.
+type Standing int
+
+const (
+	// Held means that the claim holds the key.
+	Held Standing = iota + 1
+	// Waiting means that the claim is in line. Only for claims that Queue.
+	Waiting
+	// Busy means that the claim could not enter, and is not in line. Only for
+	// claims that do not Queue.
+	Busy
+	// Paused means that the store cannot tell yet whether the key is free. The
+	// claim is not in line.
+	Paused
+)
+
+// A Term says how long the store is sure to keep a claim.
+type Term struct {
+	Until time.Time     // on the local monotonic clock, counted from before the request was sent
+	TTL   time.Duration // the lease time that the store really grants
+}
+
+// An Answer is the result of Try.
+type Answer struct {
+	Standing Standing
+	Term
+	// Fence is given on joining the line. It is above 0 and below 2^55, and
+	// that of an exclusive claim is above those of all the key's earlier claims.
+	Fence int64
+	// RetryAfter is when to Try again unless admitted first, such as when a
+	// claim ahead may run out. Zero is never.
+	RetryAfter time.Duration
+}
+
+// A Renewal is the result of Renew. Its Term is for all but the Lost and Missed.
+type Renewal struct {
+	Term
+	Next    time.Duration // when to renew again; at most a fifth of TTL
+	Lost    []ClaimID     // no longer in line
+	Revoked []ClaimID     // flagged by Revoke
+	Missed  []ClaimID     // could not be renewed this time
+}
+
+// An Entry is a claim as List finds it.
+type Entry struct {
+	Key     string
+	Session string
+	Holder  string
+	Fence   int64
+	Limit   int
+	Since   time.Time // for a holder, when it entered, by the store's clock
+	Held    bool
+	Revoked bool
+}
