@@ -1,0 +1,82 @@
+package lockertest
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/joblock/joblock/locker"
+)
+
+func limitIsFilledAndNeverPassed(r *rig) {
+	const limit, jobs = 3, 18
+	lockers := r.openMany(3)
+	entered := make(chan *locker.Lease, jobs)
+	for i := range jobs {
+		r.startDo(lockers[i%len(lockers)], func(ctx context.Context) error {
+			entered <- leaseOf(ctx)
+			<-ctx.Done()
+			return nil
+		}, locker.Limit(limit))
+	}
+	var inside []*locker.Lease
+	for left := jobs; left > 0; left-- {
+		for len(inside) < min(left, limit) {
+			inside = append(inside, receive(r, entered, "every place to be in use"))
+		}
+		time.Sleep(5 * time.Millisecond)
+		require.Empty(r, entered, "more holders than the limit")
+		i := left % len(inside) // not always the oldest
+		require.NoError(r, inside[i].Unlock())
+		inside = slices.Delete(inside, i, i+1)
+	}
+}
+
+func eachCallersLimitGovernsItsEntry(r *rig) {
+	a, b, c := r.open(), r.open(), r.open()
+	first := r.lock(a)
+	second := r.granted(b.TryLock(r.ctx, r.key, locker.Limit(2)))
+	r.requireBusy(c, locker.Limit(2))
+	r.requireFree(c, locker.Limit(3))
+
+	require.NoError(r, first.Unlock())
+	r.requireBusy(c)
+	r.requireFree(c, locker.Limit(2))
+
+	// A waiter with a small limit is not starved by later callers with larger ones.
+	alone := r.startDo(a, nothing)
+	r.awaitWaiting(b, 1)
+	r.requireBusy(c, locker.Limit(5))
+	require.NoError(r, second.Unlock())
+	require.NoError(r, <-alone)
+}
+
+func largestLimitIsExact(r *rig) {
+	const workers = 50
+	limit := locker.Limit(locker.MaxLimit)
+	lockers, late := r.openMany(2), r.open()
+	leases := make([]*locker.Lease, locker.MaxLimit)
+	eachLease := func(fn func(i int) error) {
+		r.together(workers, func(worker int) (err error) {
+			for i := worker; i < len(leases); i += workers {
+				err = errors.Join(err, fn(i))
+			}
+			return err
+		})
+	}
+	eachLease(func(i int) (err error) {
+		leases[i], err = lockers[i%len(lockers)].Lock(r.ctx, r.key, limit)
+		return err
+	})
+	r.requireBusy(late, limit)
+	waiter := r.startDo(late, nothing, limit)
+	r.awaitWaiting(late, 1)
+	require.NoError(r, leases[len(leases)/2].Unlock())
+	require.NoError(r, <-waiter)
+
+	eachLease(func(i int) error { return leases[i].Unlock() })
+	r.requireFree(late)
+}
