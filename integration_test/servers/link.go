@@ -26,6 +26,7 @@ type fault struct {
 // link is the way to one upstream address: its faults, and the connections that suffer them.
 type link struct {
 	upstream                 string
+	redialFor                time.Duration // how long to keep trying an upstream that refuses
 	swallowed, held, carried atomic.Int64
 	running                  sync.WaitGroup
 

@@ -46,7 +46,6 @@ func reservePort(tb TB) port {
 	return p
 }
 
-func (p port) release()              { _ = p.claim.Close() }
-func (p port) String() string        { return strconv.Itoa(p.number) }
-func (p port) addr() string          { return p.on(loopback) }
-func (p port) on(host string) string { return net.JoinHostPort(host, p.String()) }
+func (p port) release()       { _ = p.claim.Close() }
+func (p port) String() string { return strconv.Itoa(p.number) }
+func (p port) addr() string   { return net.JoinHostPort(loopback, p.String()) }

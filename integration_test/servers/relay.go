@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/Shopify/toxiproxy/v2"
 	"github.com/Shopify/toxiproxy/v2/stream"
@@ -35,8 +36,14 @@ func newRelay(l *link, client *net.TCPConn) *relay {
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.dial = sync.OnceFunc(func() {
 		defer close(r.dialled)
-		if conn, err := new(net.Dialer).DialContext(r.ctx, "tcp", l.upstream); err == nil {
-			r.server = conn.(*net.TCPConn)
+		for began := time.Now(); r.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			if conn, err := new(net.Dialer).DialContext(r.ctx, "tcp", l.upstream); err == nil {
+				r.server = conn.(*net.TCPConn)
+				return
+			}
+			if time.Since(began) >= l.redialFor {
+				return
+			}
 		}
 	})
 	return r

@@ -2,7 +2,7 @@
 //
 // Everything listens on loopback, lives in a temporary folder, and is stopped and removed when its TB ends.
 // If the test process is killed, Linux kills the servers with it, but their folders stay behind.
-// The Sentinel, Cluster and ensemble set-ups need all of 127.0.0.0/8, as Linux has it, and Redis 7 or later.
+// The Sentinel and Cluster set-ups need all of 127.0.0.0/8, as Linux has it, and Redis 7 or later.
 //
 // Programs are looked up on PATH, unless the environment names others:
 //

@@ -2,6 +2,7 @@ package servers
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -39,8 +40,10 @@ type ZooKeeper struct {
 func StartZooKeeper(tb TB, opts ZooKeeperOptions) *ZooKeeper {
 	tb.Helper()
 	return startZooKeeper(tb, tempDir(tb, "zookeeper"), opts, nil, func(z *ZooKeeper) error {
-		_, err := z.mntr()
-		return err
+		if _, err := z.mntr(); err != nil {
+			return err
+		}
+		return z.answers()
 	})
 }
 
@@ -117,6 +120,19 @@ func (z *ZooKeeper) Mntr() map[string]string {
 	figures, err := parseMntr(z.FourLetter("mntr"))
 	must(z.tb, z.name, err)
 	return figures
+}
+
+// answers checks that the process listens. The TLS port opens after the plain one, and its first handshake
+// loads so many classes that it can outlast a client's timeout.
+func (z *ZooKeeper) answers() error {
+	if _, err := z.fourLetter("ruok", probeTimeout); err != nil || z.TLS == nil {
+		return err
+	}
+	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", z.Addr, z.TLS.ClientConfig())
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
 }
 
 // mntr is Mntr for a server that may be down, paused or between leaders.
