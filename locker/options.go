@@ -112,6 +112,13 @@ func Validate(key string, opts ...LockOption) error {
 	return newRequest(key, opts).invalid
 }
 
+// WaitLimit returns how long these options wait for a busy key, and whether
+// they bound the wait at all, for middleware that waits in several spells.
+func WaitLimit(opts ...LockOption) (d time.Duration, bounded bool) {
+	r := newRequest("", opts)
+	return r.wait, r.bounded
+}
+
 func validateKey(key string) error {
 	if key == "" || len(key) > MaxKeyLen {
 		return fmt.Errorf("%w: it has %d bytes, and must have 1 to %d", ErrInvalidKey, len(key), MaxKeyLen)

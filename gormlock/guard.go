@@ -1,0 +1,77 @@
+package gormlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"gorm.io/gorm"
+
+	"github.com/joblock/joblock/locker"
+)
+
+const (
+	raiseFence = "INSERT INTO " + fencesTable + " (lock_key,kind,fence) VALUES (?,?,?) " +
+		"ON DUPLICATE KEY UPDATE fence=IF(kind=VALUES(kind),GREATEST(fence,VALUES(fence)),fence)"
+	selectFence = "SELECT kind,fence FROM " + fencesTable + " WHERE lock_key=? FOR UPDATE"
+)
+
+// ErrOtherStore means that [Guard] has seen the key under another kind of store.
+var ErrOtherStore = errors.New("joblock: fences of different kinds of store do not compare")
+
+// Guard, called first in a transaction, makes that transaction safe from a
+// holder that was frozen or cut off. It fails with [locker.ErrLost] if the lease
+// has ended or a later holder of the key has passed it, and makes later holders
+// wait until this transaction ends. After any error, roll back.
+//
+// The lease must be exclusive, and may come from any store. Unless that is a
+// gormlock Store on this database, call [Migrate] first.
+func Guard(tx *gorm.DB, lease *locker.Lease) error {
+	switch {
+	case lease == nil:
+		return errors.New("joblock: Guard: the lease is nil; is the job running under a lock?")
+	case !lease.Exclusive():
+		return errors.New("joblock: Guard: the lease has a Limit above 1, so its fence orders nothing")
+	case tx == nil || tx.Statement == nil:
+		return errors.New("joblock: Guard: the transaction is nil")
+	case tx.Error != nil:
+		return fmt.Errorf("joblock: Guard: %w", tx.Error)
+	}
+	if _, ok := tx.Statement.ConnPool.(gorm.TxCommitter); !ok {
+		return errors.New("joblock: Guard must be called inside a transaction, with that transaction's *gorm.DB")
+	}
+	if err := lease.Err(); err != nil {
+		return err
+	}
+
+	kind, fence, err := passFence(cmp.Or(tx.Statement.Context, context.Background()), tx.Statement.ConnPool, lease)
+	switch {
+	case serverError(err) == errNoTable:
+		return fmt.Errorf("joblock: Guard: %w; call gormlock.Migrate, or run: %s;", err, createFences)
+	case err != nil:
+		return errors.Join(fmt.Errorf("joblock: Guard %q: %w", lease.Key(), err), lease.Err())
+	case kind != lease.StoreKind():
+		return fmt.Errorf("%w: key %q has been guarded under %s, and this lease is from %s; once no worker uses the old store, run: DELETE FROM %s WHERE lock_key = %s;",
+			ErrOtherStore, lease.Key(), kind, lease.StoreKind(), fencesTable, literal(lease.Key()))
+	case fence > lease.Fence():
+		return fmt.Errorf("%w: fence %d of key %q has been passed by fence %d", locker.ErrLost, lease.Fence(), lease.Key(), fence)
+	}
+	return lease.Err() // it may have waited long for the row
+}
+
+// passFence goes to the transaction's connection itself, past GORM's scopes,
+// DryRun and resolvers, and leaves the key's row locked.
+func passFence(ctx context.Context, tx gorm.ConnPool, lease *locker.Lease) (kind string, fence int64, err error) {
+	key := []byte(lease.Key())
+	if _, err := tx.ExecContext(ctx, raiseFence, key, lease.StoreKind(), lease.Fence()); err != nil {
+		return "", 0, err
+	}
+	rows, err := tx.QueryContext(ctx, selectFence, key)
+	if err != nil {
+		return "", 0, err
+	}
+	rows.Next() // if there is none, Scan says why
+	err = rows.Scan(&kind, &fence)
+	return kind, fence, cmp.Or(err, rows.Err(), rows.Close())
+}

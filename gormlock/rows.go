@@ -1,0 +1,193 @@
+package gormlock
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/joblock/joblock/internal/line"
+)
+
+// idleRows is how long a key's own row outlives its claims. It is far longer
+// than a statement can run, or one that started earlier could give out a
+// smaller fence.
+const idleRows = time.Minute
+
+// Times are UTC_TIMESTAMP, because NOW moves with the connection's time zone.
+const (
+	clock       = "UTC_TIMESTAMP(6)"
+	clockMicros = "TIMESTAMPDIFF(MICROSECOND,'1970-01-01'," + clock + ")"
+	insertRows  = "INSERT INTO %s (lock_key,claim,fence,max_holders,holder,since,expires) VALUES "
+
+	// Each claim follows its key's own row. Writing that row locks it until
+	// the commit, so claims become visible in the order of their fences, and
+	// LAST_INSERT_ID carries the fence from the one row to the next.
+	joinValues = "(%[1]s,'',LAST_INSERT_ID(" + clockMicros + "),0,''," + clock + ",%[5]s)," +
+		"(%[1]s,%[2]s,LAST_INSERT_ID(),%[3]d,%[4]s," + clock + ",%[6]s)"
+	joinUpdate = " ON DUPLICATE KEY UPDATE fence=IF(claim='',LAST_INSERT_ID(GREATEST(fence+1,VALUES(fence))),fence)," +
+		"expires=GREATEST(expires,VALUES(expires))"
+
+	buryValues = "(%s,%s,0,0,''," + clock + ",%s)"
+	buryUpdate = " ON DUPLICATE KEY UPDATE max_holders=0,expires=VALUES(expires)"
+
+	// Without the hint a small table is scanned, and all its rows locked.
+	deleteRows = "DELETE %[1]s FROM %[1]s FORCE INDEX (PRIMARY) WHERE (%[2]s)%[3]s"
+	ifExpired  = " AND expires<=" + clock
+	updateRows = "UPDATE %s FORCE INDEX (PRIMARY) SET %s WHERE %s"
+
+	selectLines = "SELECT lock_key,claim,fence,max_holders,revoked,TIMESTAMPDIFF(MICROSECOND," + clock + ",expires) " +
+		"FROM %s FORCE INDEX (PRIMARY) WHERE lock_key IN (%s) AND max_holders>0"
+)
+
+// A name is the primary key of a row.
+type name struct{ key, claim string }
+
+func (a name) compare(b name) int {
+	return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.claim, b.claim))
+}
+
+// A row is a claim as it was read.
+type row struct {
+	name
+	fence   int64
+	limit   int
+	revoked bool
+	left    time.Duration // until it expires
+
+	holder string // for List only
+	since  int64  // likewise; microseconds since 1970
+}
+
+// A keyLine is the rows in line for one key, in order. It includes rows that
+// have expired: a renewal may be about to commit, so only deletion removes one.
+type keyLine struct {
+	rows    []row
+	holders int
+}
+
+func newLine(rows []row) keyLine {
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.fence, b.fence) })
+	return keyLine{rows: rows, holders: line.Holders(rows, func(r row) int { return r.limit })}
+}
+
+// A reading is some keys' lines, and the place of each claim in its own.
+type reading struct {
+	lines  map[string]keyLine
+	places map[string]int
+	sent   time.Time
+}
+
+// find returns the claim's row, if it is in line, and whether it is a holder.
+func (r reading) find(n name) (found row, held, ok bool) {
+	place, ok := r.places[n.claim]
+	if !ok {
+		return row{}, false, false
+	}
+	l := r.lines[n.key]
+	return l.rows[place], place < l.holders, true
+}
+
+// literal is how users' text enters a statement. Placeholders would cost two
+// more round trips, unless the user's DSN happens to say otherwise.
+func literal(text string) string { return "X'" + hex.EncodeToString([]byte(text)) + "'" }
+
+// joined is strings.Join of what text makes of each item.
+func joined[T any](items []T, sep string, text func(T) string) string {
+	var b strings.Builder
+	for i, item := range items {
+		if i > 0 {
+			b.WriteString(sep)
+		}
+		b.WriteString(text(item))
+	}
+	return b.String()
+}
+
+func anyOf(names []name) string {
+	return joined(names, " OR ", func(n name) string { return "lock_key=" + literal(n.key) + " AND claim=" + literal(n.claim) })
+}
+
+// after is a time on the server's clock. That stops at the start of a
+// statement, which is never before the statement was sent.
+func after(d time.Duration) string {
+	return fmt.Sprintf(clock+"+INTERVAL %d MICROSECOND", d.Microseconds()+1)
+}
+
+// join puts claims in line, or extends those that are. They are sorted, as
+// batches that lock rows in different orders deadlock.
+func (c conn) join(ctx context.Context, tickets []*ticket, holder string, ttl time.Duration) error {
+	if len(tickets) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.key, b.key) })
+	label, keyExpires, expires := literal(holder), after(ttl+idleRows), after(ttl)
+	values := joined(tickets, ",", func(t *ticket) string {
+		return fmt.Sprintf(joinValues, literal(t.key), literal(t.claim), t.limit, label, keyExpires, expires)
+	})
+	return c.exec(ctx, fmt.Sprintf(insertRows, c.claims)+values+joinUpdate)
+}
+
+// bury takes claims out of line but keeps their rows, so that a join which is
+// still on its way changes nothing.
+func (c conn) bury(ctx context.Context, names []name) error {
+	if len(names) == 0 {
+		return nil
+	}
+	slices.SortFunc(names, name.compare)
+	values := joined(names, ",", func(n name) string {
+		return fmt.Sprintf(buryValues, literal(n.key), literal(n.claim), after(idleRows))
+	})
+	return c.exec(ctx, fmt.Sprintf(insertRows, c.claims)+values+buryUpdate)
+}
+
+func (c conn) delete(ctx context.Context, names []name, condition string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, anyOf(names), condition))
+}
+
+func (c conn) update(ctx context.Context, names []name, assignment string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return c.exec(ctx, fmt.Sprintf(updateRows, c.claims, assignment, anyOf(names)))
+}
+
+func (c conn) read(ctx context.Context, keys []string) (reading, error) {
+	r := reading{lines: make(map[string]keyLine, len(keys)), places: make(map[string]int, len(keys)), sent: time.Now()}
+	if len(keys) == 0 {
+		return r, nil
+	}
+	err := c.each(ctx, fmt.Sprintf(selectLines, c.claims, joined(keys, ",", literal)), func(rows *sql.Rows) error {
+		var found row
+		var micros int64
+		err := rows.Scan(&found.key, &found.claim, &found.fence, &found.limit, &found.revoked, &micros)
+		found.left = time.Duration(micros) * time.Microsecond
+		r.lines[found.key] = keyLine{rows: append(r.lines[found.key].rows, found)}
+		return err
+	})
+	for key, l := range r.lines {
+		r.lines[key] = newLine(l.rows)
+		for place, found := range l.rows {
+			r.places[found.claim] = place
+		}
+	}
+	return r, err
+}
+
+// names runs a query for the columns lock_key and claim.
+func (c conn) names(ctx context.Context, query string) (names []name, err error) {
+	err = c.each(ctx, query, func(rows *sql.Rows) error {
+		var n name
+		err := rows.Scan(&n.key, &n.claim)
+		names = append(names, n)
+		return err
+	})
+	return names, err
+}

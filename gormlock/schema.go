@@ -1,0 +1,125 @@
+package gormlock
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"gorm.io/gorm"
+
+	"github.com/joblock/joblock/locker"
+)
+
+const (
+	format      = 1
+	marksSuffix = "_marks"
+	fencesTable = "joblock_fences"
+	maxNameLen  = 64
+
+	// AutoMigrate fails when replicas run it at once; these do not.
+	createClaims = "CREATE TABLE IF NOT EXISTS %s (lock_key VARBINARY(1024) NOT NULL, claim VARBINARY(40) NOT NULL, " +
+		"fence BIGINT NOT NULL, max_holders SMALLINT NOT NULL, holder VARBINARY(255) NOT NULL, " +
+		"since DATETIME(6) NOT NULL, expires DATETIME(6) NOT NULL, revoked TINYINT(1) NOT NULL DEFAULT 0, " +
+		"PRIMARY KEY (lock_key, claim))" + tableOptions
+	createMarks = "CREATE TABLE IF NOT EXISTS %s (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, " +
+		"tick BIGINT NOT NULL)" + tableOptions
+	createFences = "CREATE TABLE IF NOT EXISTS " + fencesTable + " (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, " +
+		"kind VARBINARY(64) NOT NULL, fence BIGINT NOT NULL)" + tableOptions
+	tableOptions = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
+
+	probeTables  = "SELECT claim, fence, max_holders, holder, since, expires, revoked, tick FROM %s, %s LIMIT 0"
+	probeFences  = "SELECT 1 FROM " + fencesTable + " LIMIT 0"
+	selectFormat = "SELECT tick FROM %s WHERE lock_key = ''"
+	insertFormat = "INSERT IGNORE INTO %s (lock_key, tick) VALUES ('', %d)"
+	probeFencing = "SELECT LAST_INSERT_ID(7) = LAST_INSERT_ID()"
+)
+
+// tables are quoted names.
+type tables struct{ claims, marks string }
+
+func newTables(name string) (tables, error) {
+	parts := strings.Split(name, ".")
+	table := parts[len(parts)-1]
+	if len(parts) > 2 || parts[0] == "" || table == "" || utf8.RuneCountInString(table+marksSuffix) > maxNameLen {
+		return tables{}, fmt.Errorf("WithTable(%q): want table or database.table, with 1 to %d characters in the table's name", name, maxNameLen-len(marksSuffix))
+	}
+	quote := strings.NewReplacer("`", "``", ".", "`.`").Replace
+	return tables{claims: "`" + quote(name) + "`", marks: "`" + quote(name+marksSuffix) + "`"}, nil
+}
+
+func (t tables) statements() []string {
+	return []string{fmt.Sprintf(createClaims, t.claims), fmt.Sprintf(createMarks, t.marks), createFences}
+}
+
+func (t tables) howToCreate(err error) error {
+	return fmt.Errorf("%w: %w; to create the tables, run: %s;", locker.ErrRefused, err, strings.Join(t.statements(), "; "))
+}
+
+// Migrate creates the lock table, the table of marks and [Guard]'s, if they are
+// missing. [locker.Open] does it too; call it yourself to use Guard with another
+// store. It commits no transaction of db's, and replicas may call it at once.
+// After an error some of the tables may exist.
+func Migrate(db *gorm.DB, opts ...Option) error {
+	pool, tables, err := New(db, opts...).resolve()
+	if err == nil {
+		ctx := cmp.Or(db.Statement.Context, context.Background())
+		l := newLane(pool, tables)
+		defer l.hangUp()
+		err = l.do(ctx, func(c conn) error { return c.createTables(ctx) })
+	}
+	if err != nil {
+		return fmt.Errorf("joblock: migrate: %w", err)
+	}
+	return nil
+}
+
+func (c conn) createTables(ctx context.Context) error {
+	for _, statement := range c.statements() {
+		if err := c.exec(ctx, statement); serverError(err) != 0 {
+			return c.howToCreate(err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareSchema needs the right to create tables only if its own are missing.
+func (c conn) prepareSchema(ctx context.Context, migrate bool) error {
+	err := c.exec(ctx, fmt.Sprintf(probeTables, c.claims, c.marks))
+	switch number := serverError(err); {
+	case migrate && number == errNoTable:
+		err = c.createTables(ctx)
+	case number == errTableDenied: // also said of a missing table, to a user with rights on single tables
+		err = c.howToCreate(err)
+	case migrate && err == nil && serverError(c.exec(ctx, probeFences)) == errNoTable:
+		_ = c.exec(ctx, createFences) // only Guard needs it, and says so
+	}
+	if err != nil {
+		return err
+	}
+
+	var stored int64
+	err = c.QueryRowContext(ctx, fmt.Sprintf(selectFormat, c.marks)).Scan(&stored)
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return c.exec(ctx, fmt.Sprintf(insertFormat, c.marks, format))
+	case err == nil && stored != format:
+		return fmt.Errorf("%w: the locks are stored in format %d, and this release reads format %d", locker.ErrRefused, stored, format)
+	}
+	return err
+}
+
+// checkFencing refuses a proxy that answers LAST_INSERT_ID() by itself, through
+// which claims would get the wrong places in line.
+func (c conn) checkFencing(ctx context.Context) error {
+	var works bool
+	if err := c.QueryRowContext(ctx, probeFencing).Scan(&works); err != nil || works {
+		return err
+	}
+	return fmt.Errorf("%w: LAST_INSERT_ID(expr) does not take effect within its statement; connect to MySQL without the proxy", locker.ErrRefused)
+}

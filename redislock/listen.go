@@ -1,0 +1,69 @@
+package redislock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/joblock/joblock/locker"
+)
+
+// listen hears of admissions until ctx ends. It also subscribes to the
+// namespace's own channel, which tells a newcomer that finds no hash that there
+// should be one.
+func (s *session) listen(ctx context.Context) {
+	for ctx.Err() == nil {
+		err := s.server.on(ctx, func(client *redis.Client) error { return s.subscribe(ctx, client) })
+		retry := 100 * time.Millisecond
+		var refusal redis.Error
+		if errors.As(err, &refusal) && !redis.IsLoadingError(err) {
+			s.deaf.Store(true)
+			retry = s.cfg.TTL
+		}
+		select {
+		case <-time.After(retry):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// subscribe returns when the subscription fails, or a ping goes unanswered:
+// go-redis by itself does not notice a connection that has gone quiet.
+func (s *session) subscribe(ctx context.Context, client *redis.Client) error {
+	sub := client.Subscribe(ctx)
+	hangUp := func() { _ = sub.Close() } // fails only if closed already
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
+
+	own := s.server.channel + ":" + s.cfg.ID
+	if err := sub.Subscribe(ctx, s.server.channel, own); err != nil {
+		return err
+	}
+	for asked := true; ; {
+		received, err := sub.ReceiveTimeout(ctx, s.cfg.Timeout)
+		if errors.Is(err, os.ErrDeadlineExceeded) && !asked {
+			err = sub.Ping(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		asked = received == nil
+		switch m := received.(type) {
+		case *redis.Message:
+			var id locker.ClaimID
+			var fence int64
+			if _, err := fmt.Sscan(m.Payload, &id, &fence); err == nil {
+				s.cfg.Admit(id, fence)
+			}
+		case *redis.Subscription:
+			if m.Channel == own { // messages before this were lost
+				s.deaf.Store(false)
+				s.cfg.Recheck()
+			}
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package redislock
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/joblock/joblock/internal/batch"
+	"github.com/joblock/joblock/locker"
+)
+
+const (
+	// renewAtLeast bounds the time between renewals whatever the lease time,
+	// so that a holder takes its lease up again well within the shortest pause.
+	renewAtLeast = 2 * time.Second
+	// deafPoll is how often a waiter asks while the session cannot subscribe.
+	deafPoll = 100 * time.Millisecond
+)
+
+// An op is one operation of lines.lua.
+type op struct {
+	what  string
+	field string
+	claim locker.ClaimID
+	value int64
+}
+
+type result struct {
+	code, number int64
+	pause        time.Duration
+	term         locker.Term
+}
+
+type session struct {
+	store  *Store
+	server *server
+	keys   []string
+	cfg    locker.SessionConfig
+	view   view
+
+	calls    *batch.Batcher[op, result]
+	sequence int64       // of batches; the batcher's alone
+	unsure   atomic.Bool // a batch may still be on its way
+	deaf     atomic.Bool // the subscription is refused
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+func openSession(ctx context.Context, store *Store, server *server, cfg locker.SessionConfig) (locker.Session, error) {
+	s := &session{store: store, server: server, keys: []string{server.hash}, cfg: cfg}
+	// The epoch must exist before the subscription, or this session would take
+	// itself for one that has outlived the hash.
+	if _, err := s.run(ctx, 0, make([]any, headerArgs), false); err != nil {
+		return nil, err
+	}
+	s.calls = batch.New(cfg.Timeout, s.send)
+	life, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.background.Go(func() { s.listen(life) })
+	s.background.Go(func() { s.sweep(life) })
+	return s, nil
+}
+
+func (s *session) send(ctx context.Context, calls []*batch.Call[op, result]) error {
+	args := make([]any, headerArgs, headerArgs+opArgs*len(calls))
+	acked := false
+	for _, c := range calls {
+		args = append(args, &c.Req.what, &c.Req.field, (*uint64)(&c.Req.claim), &c.Req.value)
+		acked = acked || c.Req.what != "release"
+	}
+	s.sequence++
+	r, err := s.run(ctx, s.sequence, args, acked)
+	if err != nil {
+		s.unsure.Store(true)
+		return err
+	}
+	for _, c := range calls {
+		if c.Req.what == "release" {
+			c.Finish(nil)
+			continue
+		}
+		c.Res = result{code: r.results[0], number: r.results[1], pause: r.pause, term: r.term}
+		r.results = r.results[2:]
+	}
+	return r.unacked
+}
+
+func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
+	what := "try"
+	if claim.Queue {
+		what = "queue"
+	}
+	r, err := s.calls.Do(ctx, op{what: what, field: "k:" + claim.Key, claim: claim.ID, value: int64(claim.Limit)})
+	if err != nil {
+		return locker.Answer{}, err
+	}
+	switch r.code {
+	case codeHeld:
+		return locker.Answer{Standing: locker.Held, Term: r.term, Fence: r.number}, nil
+	case codeBusy:
+		return locker.Answer{Standing: locker.Busy}, nil
+	case codePaused:
+		return locker.Answer{Standing: locker.Paused, RetryAfter: r.pause}, nil
+	}
+	retry := time.Duration(r.code) * time.Millisecond
+	if s.deaf.Load() {
+		retry = min(retry, deafPoll)
+	}
+	return locker.Answer{Standing: locker.Waiting, Term: r.term, Fence: r.number, RetryAfter: retry}, nil
+}
+
+func (s *session) Release(ctx context.Context, claim locker.Claim) error {
+	_, err := s.calls.Do(ctx, op{what: "release", field: "k:" + claim.Key, claim: claim.ID})
+	return err
+}
+
+// Renew goes to the server even with no claims, to keep watch on the epoch and
+// the replicas.
+func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Renewal, error) {
+	args := make([]any, headerArgs, headerArgs+opArgs*len(claims))
+	for _, c := range claims {
+		what := "wait"
+		if c.Held {
+			what = "hold"
+		}
+		args = append(args, what, "k:"+c.Key, uint64(c.ID), strconv.FormatInt(c.Fence, 10)+" "+strconv.Itoa(c.Limit))
+	}
+	r, err := s.run(ctx, 0, args, len(claims) > 0)
+	if err == nil {
+		err = r.unacked
+	}
+	if err != nil {
+		return locker.Renewal{}, err
+	}
+	renewal := locker.Renewal{Term: r.term, Next: min(s.cfg.TTL/5, renewAtLeast)}
+	for i, c := range claims {
+		code := r.results[2*i]
+		switch code {
+		case codeLost:
+			renewal.Lost = append(renewal.Lost, c.ID)
+		case codeRevoked:
+			renewal.Revoked = append(renewal.Revoked, c.ID)
+		}
+		if !c.Held && (code == codeHeld || code == codeRevoked) { // in case the message was lost
+			s.cfg.Admit(c.ID, c.Fence)
+		}
+	}
+	return renewal, nil
+}
+
+func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error) {
+	r, err := s.calls.Do(ctx, op{what: "mark", field: "m:" + key, value: max(raiseTo.UnixMicro(), 0)})
+	if err != nil {
+		return mark, now, err
+	}
+	if r.code > 0 {
+		mark = time.UnixMicro(r.code)
+	}
+	return mark, time.UnixMicro(r.number), nil
+}
+
+func (s *session) Revoke(ctx context.Context, key string) error {
+	_, err := s.calls.Do(ctx, op{what: "revoke", field: "k:" + key})
+	return err
+}
+
+// Close deletes the session's field, unless it is still needed to turn away a
+// late batch. The sweep takes those that are left.
+func (s *session) Close() error {
+	s.stop()
+	s.calls.Close()
+	s.background.Wait()
+	if s.unsure.Load() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
+	defer cancel()
+	err := s.server.on(ctx, func(client *redis.Client) error {
+		return client.HDel(ctx, s.server.hash, "s:"+s.cfg.ID).Err()
+	})
+	if err != nil {
+		s.cfg.Logger.Debug("joblock: the session's field is left to the sweep", "error", err)
+	}
+	return nil
+}

@@ -1,0 +1,24 @@
+-- Deletes, from one page of the hash, what dead processes left behind.
+-- Returns the next cursor, and how many fields were seen and deleted.
+
+local now = redis.call('TIME')[1] * 1000
+if redis.call('HGET', KEYS[1], 'format') ~= '1' then
+  return { '0', 0, 0 }
+end
+local page = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 200)
+local fields, deleted = page[2], 0
+for i = 1, #fields, 2 do
+  local kind, last = string.sub(fields[i], 1, 2), nil
+  if kind == 'k:' then
+    last = 0
+    for expiry in string.gmatch(fields[i + 1], ' (%d+) %d+ %a\n') do
+      last = math.max(last, tonumber(expiry))
+    end
+  elseif kind == 's:' or kind == 'x:' then
+    last = tonumber(string.match(fields[i + 1], '^%d+'))
+  end
+  if last and last < now then
+    deleted = deleted + redis.call('HDEL', KEYS[1], fields[i])
+  end
+end
+return { page[1], #fields / 2, deleted }

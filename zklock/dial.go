@@ -1,0 +1,103 @@
+package zklock
+
+import (
+	"encoding/binary"
+	"net"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// redialAfter is the pause once every server has been tried. The client's own,
+// a second, would use up much of the outage that a lease can survive.
+const redialAfter = 100 * time.Millisecond
+
+// Init, Len, Next and Connected make a link a [zk.HostProvider].
+func (l *link) Init([]string) error { return nil }
+func (l *link) Len() int            { return len(l.addrs) }
+func (l *link) Connected()          {}
+
+// Next sets retryStart when the client is to fail its unsent calls, or to stop:
+// it does either only then.
+func (l *link) Next() (server string, retryStart bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	select {
+	case <-l.closed:
+		retryStart = true
+	default:
+		retryStart, l.flush = l.flush, false
+	}
+	l.next++
+	return l.addrs[l.next%len(l.addrs)], retryStart
+}
+
+func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, error) {
+	l.mu.Lock()
+	l.hangUp() // the client leaves it open after an expiry
+	expired, tired := l.expired, l.failures > 0 && l.failures%len(l.addrs) == 0
+	l.mu.Unlock()
+	if expired {
+		<-l.closed
+		return nil, zk.ErrSessionExpired
+	}
+	if tired {
+		select {
+		case <-time.After(redialAfter):
+		case <-l.closed:
+			return nil, zk.ErrClosing
+		}
+	}
+
+	socket, err := l.store.dialer(network, address, timeout)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err != nil {
+		l.failures, l.lastErr = l.failures+1, err
+		l.announce()
+		return nil, err
+	}
+	l.socket = socket
+	select {
+	case <-l.closed:
+		l.hangUp()
+	default:
+	}
+	return &handshake{Conn: socket, link: l, sent: time.Now(), deadline: time.Now().Add(l.timeout)}, nil
+}
+
+// A handshake is a connection that reads the granted timeout out of the
+// server's first reply, for the client has no getter. It also bounds the wait
+// for that reply, which the client sets at several session timeouts.
+type handshake struct {
+	net.Conn
+	link     *link
+	sent     time.Time
+	deadline time.Time
+	reply    []byte // length, protocol version, timeout in milliseconds
+}
+
+const (
+	replyHead   = 12
+	maxReplyLen = 1 << 10
+)
+
+func (h *handshake) Read(p []byte) (int, error) {
+	if len(h.reply) == replyHead {
+		return h.Conn.Read(p)
+	}
+	if err := h.SetReadDeadline(h.deadline); err != nil {
+		return 0, err
+	}
+	n, err := h.Conn.Read(p)
+	h.reply = append(h.reply, p[:min(n, replyHead-len(h.reply))]...)
+	if len(h.reply) >= 4 && binary.BigEndian.Uint32(h.reply) > maxReplyLen {
+		return 0, zk.ErrUnknown // some other protocol; the client would allocate that much
+	}
+	if len(h.reply) == replyHead {
+		h.link.mu.Lock()
+		defer h.link.mu.Unlock()
+		h.link.grant(time.Duration(binary.BigEndian.Uint32(h.reply[8:]))*time.Millisecond, h.sent)
+	}
+	return n, err
+}

@@ -1,0 +1,154 @@
+package zklock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/joblock/joblock/internal/line"
+	"github.com/joblock/joblock/locker"
+)
+
+const format = "1"
+
+// A layout is the persistent nodes under the root.
+type layout struct {
+	format, locks, marks string
+	acl                  []zk.ACL
+}
+
+func newLayout(root string, authenticated bool) layout {
+	l := layout{format: root + "/format", locks: root + "/locks", marks: root + "/marks", acl: zk.WorldACL(zk.PermAll)}
+	if authenticated {
+		l.acl = zk.AuthACL(zk.PermAll)
+	}
+	return l
+}
+
+// ensure creates what is missing, and checks the stored format.
+func (t layout) ensure(ctx context.Context, l *link) error {
+	for {
+		stored, _, err := l.get(ctx, t.format)
+		if err == nil && string(stored) != format {
+			return fmt.Errorf("%w: the locks are stored in format %q, and this release reads format %s", locker.ErrRefused, stored, format)
+		}
+		if !errors.Is(err, zk.ErrNoNode) {
+			return err
+		}
+		if err := t.create(ctx, l, t.format, []byte(format)); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+			return err
+		}
+	}
+}
+
+// create makes a persistent node, and any that are missing above it.
+func (t layout) create(ctx context.Context, l *link, name string, data []byte) error {
+	for {
+		err := l.do(ctx, name, func() error {
+			_, err := l.conn.Create(name, data, zk.FlagPersistent, t.acl)
+			return err
+		})
+		if !errors.Is(err, zk.ErrNoNode) {
+			return err
+		}
+		if err := t.create(ctx, l, path.Dir(name), nil); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+			return err
+		}
+	}
+}
+
+// escape makes a node's name of any key. ZooKeeper refuses ".", "..", control
+// bytes and much of Unicode, and "/" would nest. It maps each prefix of a key
+// to a prefix of its name.
+func escape(key string) string {
+	const hex = "0123456789ABCDEF"
+	name := make([]byte, 0, len(key))
+	for i, c := range []byte(key) {
+		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' || c == '_' || c == ':' || c == '.' && i > 0 {
+			name = append(name, c)
+		} else {
+			name = append(name, '%', hex[c>>4], hex[c&15])
+		}
+	}
+	return string(name)
+}
+
+// A place is a claim's node, named session.claim-limit-sequence.
+type place struct {
+	name     string
+	owner    string // session.claim
+	limit    int
+	sequence int64
+}
+
+// A keyLine is a key's nodes in order.
+type keyLine struct {
+	places  []place
+	holders int
+}
+
+// newLine passes over children that are not claims.
+func newLine(children []string) keyLine {
+	places := make([]place, 0, len(children))
+	for _, name := range children {
+		owner, rest, _ := strings.Cut(name, "-")
+		limitText, sequenceText, _ := strings.Cut(rest, "-")
+		limit, _ := strconv.Atoi(limitText)
+		if sequence, err := strconv.ParseInt(sequenceText, 10, 64); err == nil && limit > 0 {
+			// Some versions wrap round to negative numbers.
+			places = append(places, place{name: name, owner: owner, limit: limit, sequence: sequence & 0xffffffff})
+		}
+	}
+	slices.SortFunc(places, func(a, b place) int { return cmp.Compare(a.sequence, b.sequence) })
+	return keyLine{places: places, holders: line.Holders(places, func(p place) int { return p.limit })}
+}
+
+// A record is the data of a claim's node.
+type record struct {
+	revoked bool
+	since   int64 // milliseconds since 1970; 0 if it entered when the node was made
+	holder  string
+}
+
+func (r record) encode() []byte {
+	state := "live"
+	if r.revoked {
+		state = "revoked"
+	}
+	return fmt.Appendf(nil, "%s %d %s", state, r.since, r.holder)
+}
+
+func decode(data []byte) record {
+	state, rest, _ := strings.Cut(string(data), " ")
+	sinceText, holder, _ := strings.Cut(rest, " ")
+	since, _ := strconv.ParseInt(sinceText, 10, 64)
+	return record{revoked: state == "revoked", since: since, holder: holder}
+}
+
+// edit changes a claim's record. It returns the version that the node has while
+// it is not revoked, or 0. A node that is gone is no error.
+func (l *link) edit(ctx context.Context, name string, change func(*record)) (version int32, err error) {
+	for {
+		data, stat, err := l.get(ctx, name)
+		if err == nil {
+			r := decode(data)
+			change(&r)
+			if stat, err = l.set(ctx, name, r.encode(), stat.Version); err == nil && !r.revoked {
+				return stat.Version, nil
+			}
+		}
+		if errors.Is(err, zk.ErrNoNode) {
+			return 0, nil
+		}
+		if !errors.Is(err, zk.ErrBadVersion) {
+			return 0, err
+		}
+	}
+}
