@@ -1,0 +1,7 @@
+//go:build !unix
+
+package asynqlock
+
+import "os"
+
+var stopSignals []os.Signal
