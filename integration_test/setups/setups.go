@@ -53,6 +53,9 @@ type Spec struct {
 	Namespace      string // for Redis the namespace, for MySQL the table, for ZooKeeper the root
 	Disposable     bool
 	Network        string // the URL of a servers.Network to dial through
+
+	// Dial, if set, makes every connection. It does not reach a worker process.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error) `json:"-"`
 }
 
 // OfRedis describes a standalone server. It is disposable, or every test would
@@ -171,9 +174,7 @@ func (s Spec) MySQLConfig(tb servers.TB) *mysql.Config {
 	cfg := mysql.NewConfig()
 	cfg.Net, cfg.Addr, cfg.User, cfg.Passwd, cfg.DBName = "tcp", s.Addrs[0], s.User, s.Password, s.Database
 	cfg.TLS = s.tlsConfig(tb)
-	if s.Network != "" {
-		cfg.DialFunc = servers.DialThrough(s.Network)
-	}
+	cfg.DialFunc = s.route()
 	return cfg
 }
 
@@ -210,11 +211,19 @@ func (s Spec) tlsConfig(tb servers.TB) *tls.Config {
 }
 
 func (s Spec) dialer(tb servers.TB) func(ctx context.Context, network, addr string) (net.Conn, error) {
-	switch {
-	case s.Network != "":
-		return servers.DialThrough(s.Network)
+	switch dial := s.route(); {
+	case dial != nil:
+		return dial
 	case s.CAFile != "":
 		return (&tls.Dialer{Config: s.tlsConfig(tb)}).DialContext
 	}
 	return (&net.Dialer{}).DialContext
+}
+
+// route returns nil for a direct connection.
+func (s Spec) route() func(ctx context.Context, network, addr string) (net.Conn, error) {
+	if s.Dial == nil && s.Network != "" {
+		return servers.DialThrough(s.Network)
+	}
+	return s.Dial
 }
