@@ -43,15 +43,6 @@ func (l *link) children(ctx context.Context, name string) (children []string, er
 	return children, except(err, zk.ErrNoNode)
 }
 
-// sync has the server catch up with the leader, so that the reads after it see
-// what was written before, through whichever server.
-func (l *link) sync(ctx context.Context) error {
-	return l.do(ctx, "/", func() error {
-		_, err := l.conn.Sync("/")
-		return err
-	})
-}
-
 // removeIfEmpty deletes a key's node, unless someone is using it again.
 func (l *link) removeIfEmpty(ctx context.Context, name string) error {
 	err := l.do(ctx, name, func() error { return l.conn.Delete(name, -1) })

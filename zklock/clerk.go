@@ -6,11 +6,19 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/joblock/joblock/internal/batch"
 	"github.com/joblock/joblock/locker"
 )
+
+// maxPathBytes caps the paths of one session's nodes. ZooKeeper lists them all
+// in the transaction that ends the session, and at 2 MB no server can read that
+// back: the ensemble stops serving everyone.
+const maxPathBytes = 1900 << 10
+
+var errSessionFull = errors.New("this Locker holds or awaits as many keys as one ZooKeeper session can bear: use shorter keys, or more Lockers")
 
 type opKind int
 
@@ -30,38 +38,6 @@ type op struct {
 
 type call = batch.Call[op, locker.Answer]
 
-// A node is a claim's ephemeral node, made or not.
-type node struct {
-	id      locker.ClaimID
-	owner   string
-	limit   int
-	queue   bool
-	name    string // empty until it is known to exist
-	fence   int64
-	unsure  bool      // a create has been sent and not answered
-	waiting bool      // it has been seen outside the holders
-	entered time.Time // when it stopped waiting; zero once its record says so
-
-	// While unwanted, it is deleted until that is confirmed or the link dies.
-	unwanted bool
-	tries    []*call // of the current batch
-	releases []*call // likewise; or tries, to be answered once it is gone
-}
-
-// A dir is a key's persistent node, which has the line as its children.
-type dir struct {
-	key, path string
-	exists    bool // as far as is known
-	busy      bool // others were in line when last seen
-	used      bool // this session has had a node in it
-	nodes     map[locker.ClaimID]*node
-	todo      []*node // those with a call, or unwanted
-	look      bool    // the line must be read
-	watched   map[string]bool
-	choresDue time.Time
-	err       error // of the current batch
-}
-
 // A clerk applies batches of calls. Only the batcher's goroutine touches it,
 // and that hands each dir to at most one other at a time.
 type clerk struct {
@@ -71,6 +47,8 @@ type clerk struct {
 	failed map[*dir]bool // with work left over from an earlier batch
 	chores map[*dir]bool
 	alarm  *batch.Alarm
+
+	pathBytes atomic.Int64 // of all the dirs' nodes
 }
 
 func newClerk(s *session) *clerk {
@@ -84,13 +62,13 @@ func (k *clerk) send(ctx context.Context, calls []*call) error {
 	}
 	if l != k.link { // the nodes went with the old one
 		k.link, k.dirs, k.failed, k.chores = l, map[string]*dir{}, map[*dir]bool{}, map[*dir]bool{}
+		k.pathBytes.Store(0)
 	}
 	touched := map[*dir]bool{}
-	var chores *call
+	var chores, finish bool
 	for _, c := range calls {
-		if k.take(c, touched); c.Req.kind == opFinish || c.Req.kind == opChores && chores == nil {
-			chores = c
-		}
+		k.take(c, touched)
+		chores, finish = chores || c.Req.kind == opChores, finish || c.Req.kind == opFinish
 	}
 
 	dirs := slices.Collect(maps.Keys(touched))
@@ -98,8 +76,8 @@ func (k *clerk) send(ctx context.Context, calls []*call) error {
 	for _, d := range dirs {
 		k.conclude(d)
 	}
-	if chores != nil {
-		k.doChores(ctx, chores.Req.kind == opFinish)
+	if chores || finish {
+		k.doChores(ctx, finish)
 	}
 	if len(k.chores)+len(k.failed) > 0 {
 		k.alarm.Set(choresAfter)
@@ -112,25 +90,15 @@ func (k *clerk) take(c *call, touched map[*dir]bool) {
 	d := k.dirs[c.Req.Key]
 	switch c.Req.kind {
 	case opTry:
-		if d == nil {
-			d = &dir{key: c.Req.Key, path: k.layout.locks + "/" + escape(c.Req.Key), nodes: map[locker.ClaimID]*node{}}
-			k.dirs[d.key] = d
-		}
-		n := d.nodes[c.Req.ID]
-		if n == nil {
-			n = &node{id: c.Req.ID, owner: k.cfg.ID + "." + strconv.FormatUint(uint64(c.Req.ID), 10), limit: c.Req.Limit, queue: c.Req.Queue}
-			d.nodes[n.id] = n
-		}
-		if n.unwanted {
-			c.Finish(errors.New("the claim's last node has yet to be deleted"))
+		d, n, err := k.enrol(c.Req.Claim)
+		if err != nil {
+			c.Finish(err)
 			return
 		}
-		d.add(n)
 		n.tries, d.look, touched[d] = append(n.tries, c), d.look || n.name != "", true
 	case opRelease:
 		if d != nil && d.nodes[c.Req.ID] != nil {
 			n := d.nodes[c.Req.ID]
-			d.add(n)
 			n.unwanted, n.releases, touched[d] = true, append(n.releases, c), true
 		}
 	case opLook:
@@ -148,25 +116,39 @@ func (k *clerk) take(c *call, touched map[*dir]bool) {
 	}
 }
 
-func (d *dir) add(n *node) {
-	if len(n.tries) == 0 && !n.unwanted {
-		d.todo = append(d.todo, n)
+// enrol returns the claim's node, which is new unless it has been tried before.
+func (k *clerk) enrol(claim locker.Claim) (*dir, *node, error) {
+	d := k.dirs[claim.Key]
+	if d == nil {
+		d = &dir{key: claim.Key, path: k.layout.key(claim.Key), nodes: map[locker.ClaimID]*node{}}
 	}
-}
-
-func (d *dir) hasWaiter() bool {
-	for _, n := range d.nodes {
-		if n.waiting && !n.unwanted {
-			return true
+	n := d.nodes[claim.ID]
+	switch {
+	case n == nil:
+		n = &node{id: claim.ID, owner: k.cfg.ID + "." + strconv.FormatUint(uint64(claim.ID), 10), limit: claim.Limit, queue: claim.Queue}
+		if k.pathBytes.Load()+d.pathBytes(n) > maxPathBytes {
+			return nil, nil, errSessionFull
 		}
+		k.pathBytes.Add(d.pathBytes(n))
+		k.dirs[d.key], d.nodes[n.id] = d, n
+	case n.unwanted:
+		return nil, nil, errors.New("the claim's last node has yet to be deleted")
 	}
-	return false
+	return d, n, nil
 }
 
 // settle goes round until each dir has nothing left to do, or has failed. The
 // rule is one round: a multi for all keys, then a read for each contended one.
+// A round calls the server for each dir that it leaves unsettled, so the end of
+// ctx ends it.
 func (k *clerk) settle(ctx context.Context, dirs []*dir) {
-	for dirs = slices.Clone(dirs); len(dirs) > 0; dirs = slices.DeleteFunc(dirs, (*dir).settled) {
+	// A dir that needs a scout only in a later round has had a write answered.
+	if slices.ContainsFunc(dirs, (*dir).needsScout) {
+		err := k.catchUp(ctx, k.link)
+		k.eachDir(dirs, (*dir).needsScout, func(*dir) error { return err })
+	}
+	done := func(d *dir) bool { return d.err != nil || d.settled() }
+	for dirs = slices.Clone(dirs); len(dirs) > 0; dirs = slices.DeleteFunc(dirs, done) {
 		k.eachDir(dirs, (*dir).needsScout, func(d *dir) error { return k.scout(ctx, d) })
 		k.write(ctx, dirs)
 		k.eachDir(dirs, func(d *dir) bool { return d.look }, func(d *dir) error { return k.lookAt(ctx, d) })
@@ -187,14 +169,9 @@ func (k *clerk) eachDir(dirs []*dir, needs func(*dir) bool, fn func(*dir) error)
 	})
 }
 
-func (d *dir) settled() bool {
-	d.todo = slices.DeleteFunc(d.todo, func(n *node) bool { return d.nodes[n.id] != n || len(n.tries) == 0 && !n.unwanted })
-	return d.err != nil || len(d.todo) == 0 && !d.look
-}
-
 // conclude fails the calls that are left, and notes what to come back to.
 func (k *clerk) conclude(d *dir) {
-	for _, n := range d.todo {
+	for _, n := range d.nodes {
 		for _, c := range append(n.tries, n.releases...) {
 			c.Finish(d.err)
 		}
@@ -224,14 +201,6 @@ func (k *clerk) answer(n *node, standing locker.Standing) {
 	n.tries = nil
 }
 
-// turnAway answers a node's tries once it is gone.
-func (n *node) turnAway(answer locker.Answer) {
-	for _, c := range n.tries {
-		c.Res = answer
-	}
-	n.unwanted, n.releases, n.tries = true, append(n.releases, n.tries...), nil
-}
-
 // exists notes that n has been made.
 func (k *clerk) exists(d *dir, n *node, name string, fence int64) {
 	n.name, n.fence, n.unsure, d.exists, d.used = name, fence, false, true, true
@@ -244,6 +213,7 @@ func (k *clerk) gone(d *dir, n *node) {
 	k.ifCurrent(k.link, func() { delete(k.made, n.id) })
 	if n.unwanted {
 		delete(d.nodes, n.id)
+		k.pathBytes.Add(-d.pathBytes(n))
 		for _, c := range n.releases {
 			c.Finish(nil)
 		}

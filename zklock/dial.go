@@ -63,7 +63,7 @@ func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, e
 		l.hangUp()
 	default:
 	}
-	return &handshake{Conn: socket, link: l, sent: time.Now(), deadline: time.Now().Add(l.timeout)}, nil
+	return &handshake{Conn: socket, link: l, sent: time.Now()}, nil
 }
 
 // A handshake is a connection that reads the granted timeout out of the
@@ -71,33 +71,43 @@ func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, e
 // for that reply, which the client sets at several session timeouts.
 type handshake struct {
 	net.Conn
-	link     *link
-	sent     time.Time
-	deadline time.Time
-	reply    []byte // length, protocol version, timeout in milliseconds
+	link  *link
+	sent  time.Time
+	reply []byte // length, protocol version, timeout in milliseconds, session ID
 }
 
 const (
-	replyHead   = 12
-	maxReplyLen = 1 << 10
+	// handshakeTimeout leaves Open the time to try another server.
+	handshakeTimeout = 2 * time.Second
+	replyHead        = 20
+	maxReplyLen      = 1 << 10
 )
 
+// Read refuses a reply in some other protocol. The client would allocate
+// whatever length it seems to give, and panic at a timeout of zero.
 func (h *handshake) Read(p []byte) (int, error) {
 	if len(h.reply) == replyHead {
 		return h.Conn.Read(p)
 	}
-	if err := h.SetReadDeadline(h.deadline); err != nil {
+	if err := h.SetReadDeadline(h.sent.Add(handshakeTimeout)); err != nil {
 		return 0, err
 	}
 	n, err := h.Conn.Read(p)
 	h.reply = append(h.reply, p[:min(n, replyHead-len(h.reply))]...)
-	if len(h.reply) >= 4 && binary.BigEndian.Uint32(h.reply) > maxReplyLen {
-		return 0, zk.ErrUnknown // some other protocol; the client would allocate that much
+	if len(h.reply) >= 4 {
+		if length := binary.BigEndian.Uint32(h.reply); length < replyHead || length > maxReplyLen {
+			return 0, zk.ErrUnknown
+		}
 	}
-	if len(h.reply) == replyHead {
-		h.link.mu.Lock()
-		defer h.link.mu.Unlock()
-		h.link.grant(time.Duration(binary.BigEndian.Uint32(h.reply[8:]))*time.Millisecond, h.sent)
+	if len(h.reply) < replyHead || binary.BigEndian.Uint64(h.reply[12:]) == 0 { // no session: it has expired
+		return n, err
 	}
+	timeout := time.Duration(int32(binary.BigEndian.Uint32(h.reply[8:]))) * time.Millisecond
+	if timeout <= 0 {
+		return 0, zk.ErrUnknown
+	}
+	h.link.mu.Lock()
+	defer h.link.mu.Unlock()
+	h.link.grant(timeout, h.sent)
 	return n, err
 }

@@ -21,13 +21,17 @@ func (s *session) syncedLink(ctx context.Context) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l, l.sync(ctx)
+	return l, s.catchUp(ctx, l)
 }
 
 func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, error) {
 	l, err := s.syncedLink(ctx)
 	if err != nil {
 		return nil, err
+	}
+	_, locks, err := l.get(ctx, s.layout.locks)
+	if err != nil {
+		return nil, except(err, zk.ErrNoNode)
 	}
 	names, err := l.children(ctx, s.layout.locks)
 	if err != nil {
@@ -39,7 +43,7 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 	var mu sync.Mutex
 	var entries []locker.Entry
 	err = forEach(names, func(name string) error {
-		found, err := s.listKey(ctx, l, name)
+		found, err := s.listKey(ctx, l, name, fenceBase(locks))
 		mu.Lock()
 		defer mu.Unlock()
 		entries = append(entries, found...)
@@ -48,7 +52,7 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 	return entries, err
 }
 
-func (s *session) listKey(ctx context.Context, l *link, name string) ([]locker.Entry, error) {
+func (s *session) listKey(ctx context.Context, l *link, name string, base int64) ([]locker.Entry, error) {
 	key, err := url.PathUnescape(name)
 	if err != nil {
 		return nil, fmt.Errorf("the node %q is not a key's: %w", name, err)
@@ -62,7 +66,7 @@ func (s *session) listKey(ctx context.Context, l *link, name string) ([]locker.E
 	entries := make([]locker.Entry, 0, len(line.places))
 	for i, p := range line.places {
 		e := locker.Entry{Key: key, Limit: p.limit, Held: i < line.holders}
-		e.Session, _, _ = strings.Cut(p.owner, ".")
+		e.Session, _, _ = strings.Cut(p.name, ".")
 		if e.Held {
 			data, stat, err := l.get(ctx, name+"/"+p.name)
 			if err != nil {
@@ -72,7 +76,7 @@ func (s *session) listKey(ctx context.Context, l *link, name string) ([]locker.E
 				continue
 			}
 			r := decode(data)
-			e.Holder, e.Revoked, e.Fence, e.Since = r.holder, r.revoked, stat.Czxid, time.UnixMilli(cmp.Or(r.since, stat.Ctime))
+			e.Holder, e.Revoked, e.Fence, e.Since = r.holder, r.revoked, base+stat.Czxid, time.UnixMilli(cmp.Or(r.since, stat.Ctime))
 		}
 		entries = append(entries, e)
 	}
@@ -84,7 +88,7 @@ func (s *session) Revoke(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	name := s.layout.locks + "/" + escape(key)
+	name := s.layout.key(key)
 	children, err := l.children(ctx, name)
 	if err != nil {
 		return err

@@ -32,6 +32,13 @@ func newLayout(root string, authenticated bool) layout {
 	return l
 }
 
+func (t layout) key(key string) string { return t.locks + "/" + escape(key) }
+
+// fenceBase is added to a claim's zxid to make its fence: when the locks node
+// was made, in microseconds. Zxids start again on an ensemble that has lost its
+// data, and resources would refuse every new holder.
+func fenceBase(locks *zk.Stat) int64 { return locks.Ctime * 1000 }
+
 // ensure creates what is missing, and checks the stored format.
 func (t layout) ensure(ctx context.Context, l *link) error {
 	for {
@@ -83,9 +90,17 @@ func escape(key string) string {
 // A place is a claim's node, named session.claim-limit-sequence.
 type place struct {
 	name     string
-	owner    string // session.claim
 	limit    int
 	sequence int64
+}
+
+func parsePlace(name string) (p place, ok bool) {
+	_, rest, _ := strings.Cut(name, "-")
+	limitText, sequenceText, _ := strings.Cut(rest, "-")
+	limit, _ := strconv.Atoi(limitText)
+	sequence, err := strconv.ParseInt(sequenceText, 10, 64)
+	// Some versions wrap round to negative numbers.
+	return place{name: name, limit: limit, sequence: sequence & 0xffffffff}, err == nil && limit > 0
 }
 
 // A keyLine is a key's nodes in order.
@@ -98,12 +113,8 @@ type keyLine struct {
 func newLine(children []string) keyLine {
 	places := make([]place, 0, len(children))
 	for _, name := range children {
-		owner, rest, _ := strings.Cut(name, "-")
-		limitText, sequenceText, _ := strings.Cut(rest, "-")
-		limit, _ := strconv.Atoi(limitText)
-		if sequence, err := strconv.ParseInt(sequenceText, 10, 64); err == nil && limit > 0 {
-			// Some versions wrap round to negative numbers.
-			places = append(places, place{name: name, owner: owner, limit: limit, sequence: sequence & 0xffffffff})
+		if p, ok := parsePlace(name); ok {
+			places = append(places, p)
 		}
 	}
 	slices.SortFunc(places, func(a, b place) int { return cmp.Compare(a.sequence, b.sequence) })

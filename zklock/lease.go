@@ -24,13 +24,10 @@ type beat struct{ sent, acked time.Time }
 // grant notes a handshake. Only the first counts as a beat: creating a session
 // needs a majority, and resuming one does not.
 func (s *lease) grant(timeout time.Duration, sent time.Time) {
-	switch {
-	case timeout <= 0: // expired
-	case s.granted == 0:
+	if s.granted == 0 {
 		s.granted, s.from = timeout, sent
-	default:
-		s.granted = min(s.granted, timeout)
 	}
+	s.granted = min(s.granted, timeout)
 }
 
 // gap is more than half a tick, which the client cannot learn. The default

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -54,47 +55,47 @@ func (s *session) onEvent(l *link, e zk.Event) {
 	}
 }
 
-func (d *dir) needsScout() bool {
-	return slices.ContainsFunc(d.todo, func(n *node) bool { return n.unsure || d.busy && n.wouldNotQueue() })
-}
-
-func (n *node) wouldNotQueue() bool { return !n.queue && n.name == "" && !n.unwanted }
-
 // scout reads the line before a write: to find the nodes whose creation was
-// never answered, and to spare a claim that will not queue two commits.
+// never answered, and to spare a claim that will not queue two commits. The
+// server must have caught up since the batch began.
 func (k *clerk) scout(ctx context.Context, d *dir) error {
-	if err := k.link.sync(ctx); err != nil {
-		return err
-	}
 	children, err := k.link.children(ctx, d.path)
 	if err != nil {
 		return err
 	}
-	l := newLine(children)
-	d.busy = len(l.places) > 0
-	leaving := slices.ContainsFunc(d.todo, func(n *node) bool { return n.unwanted })
-	for _, n := range d.todo {
+	leaving := map[string]bool{}
+	for _, n := range d.nodes {
 		if n.unsure {
-			if err := k.find(ctx, d, n, l); err != nil {
+			if err := k.find(ctx, d, n, children); err != nil {
 				return err
 			}
 		}
-		if n.wouldNotQueue() && !leaving && (l.holders < len(l.places) || l.holders >= n.limit) {
+		leaving[n.name] = n.unwanted
+	}
+	l := newLine(slices.DeleteFunc(children, func(name string) bool { return leaving[name] }))
+	d.busy = len(l.places) > 0
+	for _, n := range d.nodes {
+		if n.wouldNotQueue() && !n.unsure && (l.holders < len(l.places) || l.holders >= n.limit) {
 			n.turnAway(locker.Answer{Standing: locker.Busy})
 		}
 	}
 	return nil
 }
 
-func (k *clerk) find(ctx context.Context, d *dir, n *node, l keyLine) error {
-	i := slices.IndexFunc(l.places, func(p place) bool { return p.owner == n.owner })
+// find leaves n unsure if its node goes while it is being read.
+func (k *clerk) find(ctx context.Context, d *dir, n *node, children []string) error {
+	i := slices.IndexFunc(children, func(name string) bool { return strings.HasPrefix(name, n.owner+"-") })
 	if i < 0 {
 		n.unsure = false
 		return nil
 	}
-	_, stat, err := k.link.get(ctx, d.path+"/"+l.places[i].name)
+	_, locks, err := k.link.get(ctx, k.layout.locks)
+	if err != nil {
+		return except(err, zk.ErrNoNode)
+	}
+	_, stat, err := k.link.get(ctx, d.path+"/"+children[i])
 	if err == nil {
-		k.exists(d, n, l.places[i].name, stat.Czxid)
+		k.exists(d, n, children[i], fenceBase(locks)+stat.Czxid)
 		d.look = true
 	}
 	return except(err, zk.ErrNoNode)

@@ -100,6 +100,14 @@ func (s *session) currentLink() (*link, error) {
 	return l, nil
 }
 
+// catchUp has the reads after it see all that was written before, through
+// whichever server. It commits a check, for a leader that has been cut off and
+// replaced still answers a sync.
+func (s *session) catchUp(ctx context.Context, l *link) error {
+	_, _, err := l.multi(ctx, s.layout.locks, []any{&zk.CheckVersionRequest{Path: s.layout.locks, Version: -1}})
+	return except(err, zk.ErrNoNode)
+}
+
 // ifCurrent runs fn under mu, unless l has been replaced.
 func (s *session) ifCurrent(l *link, fn func()) {
 	s.mu.Lock()

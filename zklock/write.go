@@ -24,9 +24,9 @@ func (c change) size() int { return (len(c.deletes) + len(c.creates) + 1) * (len
 
 func (k *clerk) plan(d *dir) change {
 	c := change{dir: d}
-	for _, n := range d.todo {
+	for _, n := range d.nodes {
 		switch {
-		case n.unsure || d.nodes[n.id] != n || len(c.deletes)+len(c.creates) == maxPerDir:
+		case n.unsure || len(c.deletes)+len(c.creates) == maxPerDir:
 		case n.unwanted && n.name == "":
 			k.gone(d, n)
 		case n.unwanted:
@@ -77,7 +77,7 @@ func (k *clerk) commit(ctx context.Context, changes []change) (culprit *dir) {
 			creator = c.dir
 		}
 	}
-	if creator != nil { // a create does not return its zxid, which is the fence
+	if creator != nil { // a create does not return its zxid, which makes the fence
 		ops, owners = append(ops, &zk.SetDataRequest{Path: k.layout.locks, Version: -1}), append(owners, creator)
 	}
 
@@ -139,8 +139,9 @@ func (k *clerk) applied(c change, results []zk.MultiResponse, stat *zk.Stat) []z
 	c.busy = !alone
 	for i, n := range c.creates {
 		name := path.Base(results[1+i].String)
-		k.exists(c.dir, n, name, stat.Mzxid)
-		if alone = alone && i < n.limit && !newLine([]string{name}).places[0].overflows(); alone {
+		k.exists(c.dir, n, name, fenceBase(stat)+stat.Mzxid)
+		p, _ := parsePlace(name)
+		if alone = alone && i < n.limit && !p.overflows(); alone {
 			k.answer(n, locker.Held)
 		} else {
 			c.look = true
@@ -160,7 +161,7 @@ func (k *clerk) correct(ctx context.Context, d *dir, failed any, err error) erro
 		return err
 	}
 	if del, ok := failed.(*zk.DeleteRequest); ok {
-		for _, n := range d.todo {
+		for _, n := range d.nodes {
 			if n.name == path.Base(del.Path) {
 				k.gone(d, n)
 			}
