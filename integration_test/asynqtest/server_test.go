@@ -1,0 +1,213 @@
+package asynqtest
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/joblock/joblock/integration_test/servers"
+	"github.com/joblock/joblock/middleware/asynqlock"
+)
+
+func TestOtherKeysRunWhileABacklogWaits(t *testing.T) {
+	onEachStore(t, func(_ *testing.T, f *fleet) {
+		release := f.hold("hot")
+		f.enqueue(30, "hot", time.Millisecond, asynq.MaxRetry(0))
+		f.enqueue(30, "hot", time.Millisecond)
+		for i := range 30 {
+			f.enqueue(1, strconv.Itoa(i), 0)
+		}
+		f.start(lockServer, f.config(), f.singleton())
+		f.start(lockServer, f.config(), f.singleton())
+		f.await("the other keys had run", func() bool { return f.started() == 30 })
+
+		release()
+		f.awaitEmptyQueue()
+		f.assertClean()
+	})
+}
+
+func TestSteppingAsideWithRetriesLeftCountsNoFailure(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	release := f.hold("hot")
+	f.enqueue(30, "hot", 0, asynq.MaxRetry(1))
+	f.start(lockServer, f.config(), f.singleton())
+	f.await("tasks had stepped aside", func() bool { return f.stepAsides.Load() >= 25 })
+	release()
+	f.awaitEmptyQueue()
+	f.assertClean()
+	assert.Zero(t, f.stats().FailedTotal)
+	assert.Equal(t, 30, f.stats().ProcessedTotal)
+}
+
+func TestWaitMayOutlastTheTimeout(t *testing.T) {
+	onEachStore(t, func(_ *testing.T, f *fleet) {
+		release := f.hold("hot")
+		f.enqueue(3, "hot", 0, asynq.MaxRetry(0), asynq.Timeout(3*time.Second))
+		f.enqueue(3, "hot", 0, asynq.Timeout(3*time.Second))
+		f.start(lockServer, f.config(), f.singleton())
+		f.await("the tasks had arrived", func() bool { return f.arrivals.Load() >= 6 })
+		time.Sleep(4 * time.Second)
+		release()
+		f.awaitEmptyQueue()
+		f.assertClean()
+	})
+}
+
+func TestTaskThatWaitedStillHasTimeForItsWork(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	f.enqueue(3, "hot", 2200*time.Millisecond, asynq.MaxRetry(0), asynq.Timeout(4*time.Second))
+	f.start(lockServer, f.config(), f.singleton())
+	f.awaitFinished("hot", 3)
+	f.assertClean()
+}
+
+func TestTaskOnItsLastRetryIsNotArchivedForWaiting(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	release, lock, broken := f.hold("hot"), f.singleton(), errors.New("broken")
+	f.enqueue(12, "hot", 0, asynq.MaxRetry(1))
+	f.start(lockServer, f.quickConfig(), func(next asynq.Handler) asynq.Handler {
+		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			if n, _ := asynq.GetRetryCount(ctx); n == 0 {
+				return broken
+			}
+			return lock(next).ProcessTask(ctx, task)
+		})
+	})
+	f.await("all had waited", func() bool { return len(f.failed()) == 12 && f.stepAsides.Load() >= 7 })
+	release()
+	f.awaitEmptyQueue()
+	assert.Equal(t, 12, f.started())
+	assert.Len(t, f.failed(), 12)
+}
+
+func TestTaskKeepsItsUniquenessWhileAside(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	release := f.hold("hot")
+	f.enqueue(1, "hot", 0, asynq.Unique(time.Hour), asynq.MaxRetry(0), asynq.Timeout(3*time.Second), asynq.Retention(time.Hour))
+	f.start(lockServer, f.config(), f.singleton())
+	f.await("the task had stepped aside", func() bool { return f.stepAsides.Load() > 0 })
+
+	_, err := f.client.Enqueue(asynq.NewTask("hot", []byte("0s")), asynq.Queue(f.queue), asynq.Unique(time.Hour))
+	assert.ErrorIs(t, err, asynq.ErrDuplicateTask)
+	assert.Zero(t, f.stats().Completed)
+
+	release()
+	f.await("the task was completed", func() bool { return f.stats().Completed == 1 })
+	f.assertClean()
+	assert.Empty(t, f.task(f.enqueued[0]).Result)
+}
+
+func TestStoreOutageSpendsNoRetry(t *testing.T) {
+	onEachStore(t, func(t *testing.T, f *fleet) {
+		network := servers.NewNetwork(t)
+		locks := f.spec.Through(network).Open(t, quietLocks)
+		network.BlackHole(servers.Both)
+		f.enqueue(2, "hot", 0, asynq.MaxRetry(0), asynq.Timeout(3*time.Second))
+		f.enqueue(2, "other", 0, asynq.Timeout(3*time.Second))
+		f.start(lockServer, f.config(), asynqlock.Singleton(locks))
+		f.await("the tasks had arrived", func() bool { return f.arrivals.Load() >= 4 })
+		time.Sleep(4 * time.Second)
+		assert.Zero(t, f.started())
+
+		network.Heal()
+		f.awaitEmptyQueue()
+		f.assertClean()
+	})
+}
+
+// Unlocking the outer key takes two store timeouts, which is more than the task has.
+func TestStoreOutageBetweenStackedLocksSpendsNoRetry(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	network := servers.NewNetwork(t)
+	locks := f.spec.Through(network).Open(t, quietLocks)
+	var cut atomic.Bool
+	f.enqueue(1, "hot", 0, asynq.Timeout(3*time.Second))
+	f.start(lockServer, f.config(), func(next asynq.Handler) asynq.Handler {
+		inner := asynqlock.Singleton(locks)(next)
+		return asynqlock.PerKey(locks, asynqlock.Key("outer"))(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			if !cut.Swap(true) {
+				network.Hold(servers.Both)
+			}
+			return inner.ProcessTask(ctx, task)
+		}))
+	})
+	f.await("the outer key was held", cut.Load)
+	time.Sleep(4 * time.Second)
+	network.Heal()
+	f.awaitFinished("hot", 1)
+	f.assertClean()
+}
+
+func TestShutdownDoesNotWaitForWaiters(t *testing.T) {
+	onEachStore(t, func(t *testing.T, f *fleet) {
+		f.hold("hot")
+		f.enqueue(10, "hot", 0, asynq.MaxRetry(0))
+		f.enqueue(10, "hot", 0)
+		cfg := f.config()
+		cfg.ShutdownTimeout = patience
+		s := f.start(lockServer, cfg, f.singleton())
+		f.await("tasks had stepped aside", func() bool { return f.stepAsides.Load() >= 15 })
+
+		began := time.Now()
+		s.Shutdown()
+		assert.Less(t, time.Since(began), patience/2)
+		assert.Equal(t, 20, f.stats().Pending)
+		assert.Empty(t, f.failed())
+	})
+}
+
+func TestBacklogOfShortTasksStepsAsideAtMostTwiceEach(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	f.enqueue(400, "hot", 5*time.Millisecond)
+	f.start(lockServer, f.config(), f.singleton())
+	f.start(lockServer, f.config(), f.singleton())
+	f.awaitEmptyQueue()
+	f.assertClean()
+	assert.Positive(t, f.stepAsides.Load())
+	assert.LessOrEqual(t, f.stepAsides.Load(), int64(2*400))
+}
+
+func TestNearlyFullArchiveLosesNeitherWaitingNorDeadTasks(t *testing.T) {
+	t.Parallel()
+	const dead = 9_900
+	f := newFleet(t, onRedis())
+	var enqueuers errgroup.Group
+	enqueuers.SetLimit(4)
+	for range dead {
+		enqueuers.Go(func() error {
+			_, err := f.client.Enqueue(asynq.NewTask("dead", nil), asynq.Queue(f.queue), asynq.ProcessIn(time.Hour))
+			return err
+		})
+	}
+	require.NoError(t, enqueuers.Wait())
+
+	release := f.hold("hot")
+	f.enqueue(30, "hot", 0, asynq.MaxRetry(0))
+	f.start(lockServer, f.config(), f.singleton())
+	f.await("tasks were in the archive", func() bool { return f.stats().Archived >= 15 })
+	_, err := f.inspector.ArchiveAllScheduledTasks(f.queue)
+	require.NoError(t, err)
+
+	f.enqueue(150, "hot", 0, asynq.MaxRetry(0))
+	f.enqueue(1, "other", 0)
+	f.awaitFinished("other", 1)
+	release()
+	f.await("only dead tasks were left", func() bool { s := f.stats(); return s.Size == s.Archived && f.started() == 181 })
+	f.assertClean()
+	assert.Equal(t, dead, f.stats().Archived)
+}
