@@ -175,10 +175,13 @@ func (l *Locker) tryOnce(r *request) (*Lease, error) {
 	err := l.askUntilSure(r.ctx, c, leaving)
 
 	l.mu.Lock()
-	if err == nil && l.closed {
+	switch {
+	case err != nil:
+	case l.closed:
 		err = keyError(r.key, ErrClosed)
-	}
-	if err == nil {
+	case c.Fence == 0: // a renewal has found it gone since
+		err = storeError("lock", r.key, errLateGrant)
+	default:
 		lease := l.grant(c, r)
 		l.settle(q)
 		l.mu.Unlock()

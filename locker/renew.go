@@ -112,6 +112,12 @@ func (l *Locker) applyRenewal(sent []Claim, renewal Renewal) (ended []*Lease) {
 			continue
 		}
 		switch {
+		case !c.won && (lost[c.ID] || !time.Now().Before(c.deadline)):
+			// Ask again. A waiter that ran out may be back in line under a new
+			// fence, by a Try whose reply was lost: renewing that claim must
+			// not make the admission of the old one good.
+			c.Fence, c.deadline = 0, time.Time{}
+			signal(c.wake)
 		case !lost[c.ID]:
 			c.extend(renewal.Term)
 			if c.Held {
@@ -120,9 +126,6 @@ func (l *Locker) applyRenewal(sent []Claim, renewal Renewal) (ended []*Lease) {
 			if revoked[c.ID] && c.won && c.lease.end(ErrRevoked) {
 				ended = append(ended, c.lease)
 			}
-		case !c.won: // join the line again
-			c.Fence, c.deadline = 0, time.Time{}
-			signal(c.wake)
 		case c.Held && !was.Held:
 			// It entered while this renewal was under way. A store that
 			// restores holders, but not waiters, must be asked again.
