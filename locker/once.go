@@ -31,6 +31,8 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 		_, err = l.under(ctx, r, func(job context.Context, lease *Lease) error {
 			mark, now, err := l.markPatiently(job, key, time.Time{}, !r.bounded)
 			switch {
+			case err != nil && ctx.Err() != nil:
+				return gaveUp(ctx, key, err)
 			case err != nil:
 				unread = !r.bounded && job.Err() != nil
 				return storeError("read the last tick of", key, err)
