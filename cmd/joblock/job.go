@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/joblock/joblock/cmd/joblock/internal/group"
+	"github.com/joblock/joblock/locker"
+)
+
+// announceAfter spares a run that gets its key at once the listing of holders.
+const announceAfter = 250 * time.Millisecond
+
+// A job is one command to run under a key.
+type job struct {
+	key, path   string
+	args        []string
+	options     []locker.LockOption
+	tick        time.Time // zero without --every
+	hold        time.Duration
+	skip, quiet bool
+}
+
+func (j *job) note(format string, args ...any) {
+	if !j.quiet {
+		say(fmt.Sprintf(format, args...))
+	}
+}
+
+func (j *job) run(ctx context.Context, c *connection) error {
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	signals := group.NotifyStop()
+
+	waiting, endWait := context.WithCancel(ctx)
+	var announcer, listener sync.WaitGroup
+	defer announcer.Wait()
+	defer listener.Wait()
+	defer endWait()
+	announcer.Go(func() { j.announce(waiting, c, abandon) })
+	listener.Go(func() {
+		select {
+		case sig := <-signals:
+			abandon(signalFailure(sig))
+		case <-waiting.Done():
+		}
+	})
+
+	var started bool
+	var result error
+	body := func(held context.Context) error {
+		endWait()
+		listener.Wait() // from here on, signals are the command's
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		lease, _ := locker.FromContext(held)
+		exit, err := group.Run(j.command(c, lease), signals)
+		if exit.Interrupted {
+			abandon(nil) // so that Once leaves a tick that was cut short to another host
+		}
+		started, result = true, j.outcome(exit, err)
+		return result
+	}
+	var err error
+	if j.tick.IsZero() {
+		err = c.Do(ctx, j.key, body, j.options...)
+	} else {
+		_, err = c.Once(ctx, j.key, j.tick, body, j.options...)
+	}
+	endWait()
+
+	switch {
+	case !started && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case !started && errors.Is(err, locker.ErrBusy):
+		return j.busy(ctx, c)
+	case !started && err == nil:
+		j.note("%s has already run for the period from %s", shown(j.key), timestamp(j.tick))
+		return nil
+	case err == result: //nolint:errorlint // a wrapped result has more to report
+		return result
+	}
+	return lockFailure(err)
+}
+
+func (j *job) command(c *connection, lease *locker.Lease) group.Command {
+	// An outer run's variables must not show through.
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		name, _, _ := strings.Cut(v, "=")
+		return name == "JOBLOCK_KEY" || name == "JOBLOCK_FENCE" || name == "JOBLOCK_TICK"
+	})
+	env = append(env, "JOBLOCK_KEY="+j.key, "JOBLOCK_FENCE="+strconv.FormatInt(lease.Fence(), 10))
+	if !j.tick.IsZero() {
+		env = append(env, "JOBLOCK_TICK="+timestamp(j.tick))
+	}
+	// The time limit is not HoldAtMost: a lease that has ended is not told if the
+	// store is then lost, and the command's grace would have to be short.
+	return group.Command{
+		Path: j.path, Args: j.args, Env: env, Lease: lease, TTL: c.TTL, Timeout: j.hold,
+		Lingering: func() { j.note("keeping %s until the command's background processes end", shown(j.key)) },
+	}
+}
+
+func (j *job) outcome(exit group.Exit, err error) error {
+	switch {
+	case errors.Is(err, group.ErrTimedOut):
+		return failure{code: exitTimedOut, err: fmt.Errorf("stopped the command after %v (--hold-at-most)", j.hold)}
+	case errors.Is(err, locker.ErrLost):
+		return lockFailure(err)
+	case err != nil:
+		return failure{code: exitCannotRun, err: err}
+	case exit.Code != 0:
+		return failure{code: exit.Code, interrupted: exit.Signal == syscall.SIGINT, byKeyboard: exit.ByKeyboard}
+	}
+	return nil
+}
+
+// announce says whom the job is waiting for, unless that is the run that
+// started this one, which would never let go.
+func (j *job) announce(waiting context.Context, c *connection, abandon context.CancelCauseFunc) {
+	for delay := announceAfter; ; delay = min(2*delay, time.Minute) {
+		select {
+		case <-waiting.Done():
+			return
+		case <-time.After(delay):
+		}
+		leases, _ := c.holders(waiting, j.key) // the Locker logs an outage
+		if len(leases) == 0 || waiting.Err() != nil {
+			continue
+		}
+		outer := leases[0]
+		if outer.Limit == 1 && outer.Waiting > 0 && j.key == os.Getenv("JOBLOCK_KEY") &&
+			strconv.FormatInt(outer.Fence, 10) == os.Getenv("JOBLOCK_FENCE") {
+			abandon(fmt.Errorf("%s is held by the 'joblock run' that started this one", shown(j.key)))
+		} else {
+			j.note("waiting for %s, %s", shown(j.key), heldBy(leases))
+		}
+		return
+	}
+}
+
+func (j *job) busy(ctx context.Context, c *connection) error {
+	if j.skip && j.quiet {
+		return nil
+	}
+	message := shown(j.key) + " is busy"
+	if leases, _ := c.holders(ctx, j.key); len(leases) > 0 { // it is busy, whether or not we learn who has it
+		message += ", " + heldBy(leases)
+	}
+	if j.skip {
+		j.note("skipped: %s", message)
+		return nil
+	}
+	return failure{code: exitBusy, err: errors.New(message)}
+}

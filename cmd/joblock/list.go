@@ -1,0 +1,107 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/joblock/joblock/locker"
+)
+
+func newList(s *store) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "list [PREFIX]",
+		Aliases: []string{"ls"},
+		Short:   "Show who holds which keys",
+		Long: `Show the leases on keys that begin with PREFIX, or on all keys.
+
+A key or a holder with spaces or unprintable bytes is shown in quotes, as
+'joblock revoke --quoted' takes it.`,
+		Example: `  joblock list
+  joblock list invoice: --json | jq -r '.[] | select(.waiting > 0) | .key'`,
+		Args: argumentCount(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := s.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer c.close()
+			leases, err := c.list(cmd.Context(), strings.Join(args, ""))
+			switch {
+			case err == nil && asJSON:
+				err = writeJSON(cmd.OutOrStdout(), leases)
+			case err == nil:
+				err = writeTable(cmd.OutOrStdout(), leases)
+			}
+			if err != nil {
+				return lockFailure(err)
+			}
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	return cmd
+}
+
+func writeTable(w io.Writer, leases []locker.Info) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "KEY\tHOLDER\tSINCE\tFENCE\tLIMIT\tWAITING\tSTATE")
+	for _, l := range leases {
+		state := "held"
+		if l.Revoked {
+			state = "revoked"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\n", shown(l.Key), shown(l.Holder), timestamp(l.Since), l.Fence, l.Limit, l.Waiting, state)
+	}
+	return table.Flush()
+}
+
+type jsonLease struct {
+	Key         string    `json:"key"`
+	KeyBytes    []byte    `json:"key_base64,omitempty"`
+	Holder      string    `json:"holder"`
+	HolderBytes []byte    `json:"holder_base64,omitempty"`
+	Since       time.Time `json:"since"`
+	Fence       int64     `json:"fence,string"` // above 2^53, where jq and JavaScript round
+	Limit       int       `json:"limit"`
+	Waiting     int       `json:"waiting"`
+	Revoked     bool      `json:"revoked"`
+}
+
+func writeJSON(w io.Writer, leases []locker.Info) error {
+	rows := make([]jsonLease, len(leases))
+	for i, l := range leases {
+		rows[i] = jsonLease{
+			Key: l.Key, KeyBytes: unlessUTF8(l.Key), Holder: l.Holder, HolderBytes: unlessUTF8(l.Holder),
+			Since: l.Since.UTC(), Fence: l.Fence, Limit: l.Limit, Waiting: l.Waiting, Revoked: l.Revoked,
+		}
+	}
+	text, err := json.Marshal(rows)
+	if err != nil {
+		return err
+	}
+	// encoding/json lets C1 controls and bidirectional overrides through.
+	_, err = fmt.Fprintln(w, escapeUnprintable(string(text), func(r rune) (escaped string) {
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped += fmt.Sprintf(`\u%04x`, unit)
+		}
+		return escaped
+	}))
+	return err
+}
+
+// unlessUTF8 returns the bytes of text that a JSON string cannot hold.
+func unlessUTF8(s string) []byte {
+	if utf8.ValidString(s) {
+		return nil
+	}
+	return []byte(s)
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os/exec"
+	"runtime"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/joblock/joblock/cmd/joblock/internal/group"
+	"github.com/joblock/joblock/locker"
+)
+
+type runFlags struct {
+	noWait, skip, quiet    bool
+	wait, hold, every, ttl time.Duration
+	limit                  int
+	holder                 string
+}
+
+func newRun(s *store) *cobra.Command {
+	f := runFlags{ttl: locker.DefaultTTL}
+	cmd := &cobra.Command{
+		Use:   "run [flags] KEY -- COMMAND [ARG...]",
+		Short: "Run a command while holding a key",
+		Long: `Wait for KEY, run COMMAND, and free the key when the command's whole process
+group has ended. The command gets the standard streams, signals, and the
+variables JOBLOCK_KEY, JOBLOCK_FENCE and, with --every, JOBLOCK_TICK.
+
+If the lease ends, the group gets SIGTERM, and SIGKILL before anyone else can
+enter. If joblock is killed, so is the group.
+
+The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
+76 the lease was lost, 124 held too long, 126 cannot run, 127 not found.`,
+		Example: `  joblock run db:migrate -- ./migrate up
+  joblock run --skip --hold-at-most 10m search:rebuild -- ./rebuild
+  joblock run --limit 3 --wait 5m backups -- ./backup
+
+  # in the crontab of every host: one run an hour in all
+  0 * * * * joblock run --quiet --every 1h report -- /opt/report`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+				return usageError(cmd, "run takes one key, then --, then a command: "+cmd.UseLine())
+			}
+			return nil
+		},
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			if len(args) > 0 {
+				return nil, cobra.ShellCompDirectiveDefault
+			}
+			return s.completeKey(cmd, args, prefix)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			j, err := f.newJob(cmd, args[0], args[1:])
+			if err != nil {
+				return err
+			}
+			c, err := s.connect(cmd.Context(), f.lockerOptions()...)
+			if err != nil {
+				return err
+			}
+			defer c.close()
+			return j.run(cmd.Context(), c)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVarP(&f.noWait, "no-wait", "n", false, "if the key is busy, exit with 75 at once")
+	flags.VarP((*duration)(&f.wait), "wait", "w", "if the key is still busy after this long, exit with 75")
+	flags.BoolVar(&f.skip, "skip", false, "if the key is busy, exit with 0: at once, or after --wait")
+	flags.IntVar(&f.limit, "limit", 1, "enter while fewer than `n` hold the key")
+	flags.Var((*duration)(&f.every), "every", "run once per period of this length, on whichever host is first")
+	flags.Var((*duration)(&f.hold), "hold-at-most", "stop the command after this long, and exit with 124")
+	flags.Var((*duration)(&f.ttl), "ttl", "the lease time: how long a dead host keeps the key")
+	flags.StringVar(&f.holder, "holder", "", "the `label` that others see (default host:pid)")
+	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print errors only")
+	return cmd
+}
+
+// problem returns what is wrong with the flags, or "".
+func (f *runFlags) problem(given func(flag string) bool) string {
+	switch {
+	case f.noWait && f.wait > 0:
+		return "--no-wait and --wait contradict each other"
+	case f.limit < 1 || f.limit > locker.MaxLimit:
+		return fmt.Sprintf("--limit must be from 1 to %d", locker.MaxLimit)
+	case given("every") && (f.every < time.Second || f.every > 366*24*time.Hour):
+		return "--every must be from 1s to 366d"
+	case given("every") && f.limit > 1:
+		return "--every runs on one host, so it takes no --limit"
+	case given("hold-at-most") && f.hold == 0:
+		return "--hold-at-most must be above zero"
+	case f.ttl < locker.MinTTL || f.ttl > locker.MaxTTL:
+		return fmt.Sprintf("--ttl must be from %v to %v", locker.MinTTL, locker.MaxTTL)
+	case len(f.holder) > locker.MaxHolderLen:
+		return fmt.Sprintf("--holder must have at most %d bytes", locker.MaxHolderLen)
+	case !group.Supported:
+		return "run works on Linux and macOS, not on " + runtime.GOOS
+	}
+	return ""
+}
+
+// newJob finds every mistake that it can before the key is taken.
+func (f *runFlags) newJob(cmd *cobra.Command, key string, command []string) (*job, error) {
+	if problem := f.problem(cmd.Flags().Changed); problem != "" {
+		return nil, usageError(cmd, problem)
+	}
+	j := &job{key: key, args: command, hold: f.hold, skip: f.skip, quiet: f.quiet, options: []locker.LockOption{locker.Limit(f.limit)}}
+	if f.noWait || f.skip || cmd.Flags().Changed("wait") {
+		j.options = append(j.options, locker.WaitAtMost(f.wait))
+	}
+	if f.every > 0 {
+		j.tick = tickAt(time.Now(), f.every)
+	}
+	if err := locker.Validate(key, j.options...); err != nil {
+		return nil, err
+	}
+
+	var err error
+	switch j.path, err = exec.LookPath(command[0]); {
+	case err == nil || errors.Is(err, exec.ErrDot): // the user's own PATH says so
+		return j, nil
+	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
+		return nil, failure{code: exitNotFound, err: fmt.Errorf("command not found: %s", shown(command[0]))}
+	}
+	return nil, failure{code: exitCannotRun, err: err}
+}
+
+func (f *runFlags) lockerOptions() []locker.Option {
+	opts := []locker.Option{locker.WithTTL(f.ttl)}
+	if f.holder != "" {
+		opts = append(opts, locker.WithHolder(f.holder))
+	}
+	if f.quiet {
+		opts = append(opts, locker.WithLogger(slog.New(slog.DiscardHandler)))
+	}
+	return opts
+}
