@@ -1,0 +1,114 @@
+package chaos
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/joblock/joblock/integration_test/servers"
+	"github.com/joblock/joblock/integration_test/setups"
+)
+
+var quickFailover = servers.FailoverOptions{FailAfter: time.Second}
+
+func hashOf(spec setups.Spec) string { return "joblock:{" + spec.Namespace + "}" }
+
+// redisSite has the faults that can strike any primary.
+func redisSite(t *testing.T, spec setups.Spec, primary func() *servers.Redis) site {
+	command := func(r *servers.Redis, args ...any) { require.NoError(t, r.Admin.Do(t.Context(), args...).Err()) }
+	setting := func(name, option, value string) fault {
+		return spell(name, func(*worker) func() {
+			r := primary()
+			command(r, "CONFIG", "SET", option, value)
+			return func() { command(r, "CONFIG", "SET", option, "0") }
+		})
+	}
+	return site{
+		spec: spec, ttl: time.Second, keepsFor: time.Minute,
+		faults: []fault{
+			jolt("server flushed", func() { command(primary(), "FLUSHALL") }).forgetting(),
+			jolt("server kills connections", func() {
+				r := primary()
+				command(r, "CLIENT", "KILL", "TYPE", "normal")
+				command(r, "CLIENT", "KILL", "TYPE", "pubsub")
+			}),
+			setting("server read-only", "min-replicas-to-write", "9"),
+			setting("server out of memory", "maxmemory", "1"),
+		},
+		waitHealthy: func() {},
+		noWatches:   func() error { return nil }, // a subscription is the session's, and ends with its connection
+		leftovers: func(all bool) ([]string, error) {
+			fields, err := primary().Admin.HKeys(t.Context(), hashOf(spec)).Result()
+			return slices.DeleteFunc(fields, func(field string) bool {
+				return !strings.Contains(field, ":") || field == "m:"+tickKey.String() || !all && strings.HasPrefix(field, "s:")
+			}), err
+		},
+	}
+}
+
+func startRedis(t *testing.T) site {
+	r := servers.StartRedis(t, servers.RedisOptions{})
+	s := redisSite(t, setups.OfRedis(r).Guarded(), func() *servers.Redis { return r })
+	s.faults = append(s.faults,
+		spell("server paused", func(*worker) func() { return pause(r.Process) }),
+		spell("server restarted empty", func(*worker) func() {
+			require.NoError(t, os.RemoveAll(filepath.Join(r.Dir, "dump.rdb")))
+			return kill(r.Process)
+		}).forgetting(),
+		spell("server restarted from an old snapshot", func(*worker) func() {
+			require.NoError(t, r.Admin.Save(t.Context()).Err())
+			time.Sleep(s.ttl / 2)
+			return kill(r.Process)
+		}).forgetting(),
+	)
+	return s
+}
+
+// A replicated is a primary with a replica that can take over.
+type replicated struct {
+	primary, replica func() *servers.RedisNode
+	isolate, heal    func(*servers.RedisNode)
+	waitHealthy      func()
+}
+
+func startSentinel(t *testing.T) site {
+	s := servers.StartSentinel(t, quickFailover)
+	return replicated{s.Primary, s.Replica, s.Isolate, s.Heal, s.WaitHealthy}.site(t, setups.OfSentinel(s).Guarded())
+}
+
+func startCluster(t *testing.T) site {
+	c := servers.StartCluster(t, quickFailover)
+	spec := setups.OfCluster(c).Guarded()
+	primary := func() *servers.RedisNode { return c.Primary(hashOf(spec)) }
+	replica := func() *servers.RedisNode { return c.Partner(primary()) }
+	return replicated{primary, replica, c.Isolate, c.Heal, c.WaitHealthy}.site(t, spec)
+}
+
+func (r replicated) site(t *testing.T, spec setups.Spec) site {
+	failover := func(name string, begin func(*servers.RedisNode) (heal func())) fault {
+		return jolt(name, func() {
+			heal := begin(r.primary())
+			r.primary() // waits for the promotion
+			heal()
+		})
+	}
+	s := redisSite(t, spec, func() *servers.Redis { return r.primary().Redis })
+	s.waitHealthy = r.waitHealthy
+	s.faults = append(s.faults,
+		failover("failover, primary killed", func(n *servers.RedisNode) func() { return kill(n.Process) }),
+		failover("failover, primary paused", func(n *servers.RedisNode) func() { return pause(n.Process) }),
+		failover("failover, primary isolated", func(n *servers.RedisNode) func() {
+			r.isolate(n)
+			return func() { r.heal(n) }
+		}),
+		jolt("primary restarted at once", func() { kill(r.primary().Process)() }).forgetting(),
+		spell("replica killed", func(*worker) func() { return kill(r.replica().Process) }),
+		spell("replica paused", func(*worker) func() { return pause(r.replica().Process) }),
+	)
+	return s
+}

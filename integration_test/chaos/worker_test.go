@@ -1,0 +1,113 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/joblock/joblock/integration_test/servers"
+	"github.com/joblock/joblock/integration_test/setups"
+	"github.com/joblock/joblock/locker"
+)
+
+const (
+	// ordersVariable makes the test binary a worker.
+	ordersVariable = "JOBLOCK_CHAOS_ORDERS"
+	// nextStage is the signal that moves a worker on.
+	nextStage = syscall.SIGUSR1
+)
+
+// orders are all that a worker is told.
+type orders struct {
+	Worker  int
+	Journal string
+	FirstID int64
+	Seed    uint64
+
+	Store, Ledger setups.Spec
+	TTL           time.Duration
+	Pace          time.Duration // about how long each of its jobs rests between leases
+	TickZero      time.Time
+	Defect        string // the name of one, or empty
+}
+
+// A stage is a part of a worker's life. It stays alive in each, or the kernel
+// would clear up what it leaks.
+type stage int64
+
+const (
+	working stage = iota
+	resting       // its jobs have returned, and its Locker is open
+	closed        // so are its Locker and its clients
+	clean         // and it has no goroutine that it did not start with
+)
+
+func TestMain(m *testing.M) {
+	text := os.Getenv(ordersVariable)
+	if text == "" {
+		os.Exit(m.Run())
+	}
+	var o orders
+	if err := json.Unmarshal([]byte(text), &o); err != nil {
+		log.Fatal(err)
+	}
+	if err := o.obey(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (o orders) obey() error {
+	next := make(chan os.Signal, 1)
+	signal.Notify(next, nextStage)
+	atStart := goleak.IgnoreCurrent()
+
+	file, err := os.OpenFile(o.Journal, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	j := &journal{file: file, worker: uint8(o.Worker)}
+	j.lastID.Store(o.FirstID)
+	reach := func(s stage) { j.record(&event{Kind: reached, Outcome: succeeded, Value: int64(s)}) }
+
+	var clients servers.Scope
+	defect := defects[o.Defect]
+	locks := o.open(defect.spoil(o.Store.Store(&clients)))
+	w := &workload{orders: o, journal: j, locks: locks, ledger: ledger{o.Ledger.Gorm(&clients)}, unguarded: defect.unguarded}
+	stop := w.start()
+	<-next
+	stop()
+	reach(resting)
+
+	<-next
+	if err := locks.Close(); err != nil {
+		return err
+	}
+	clients.Close()
+	reach(closed)
+	for err := goleak.Find(atStart); err != nil; err = goleak.Find(atStart) {
+		log.Print(err)
+	}
+	reach(clean)
+	<-next
+	return nil
+}
+
+// open keeps trying, as a supervisor would: a worker may be started in an outage.
+func (o orders) open(store locker.Store) *locker.Locker {
+	for {
+		locks, err := locker.Open(context.Background(), store, locker.WithTTL(o.TTL), locker.WithHolder(fmt.Sprint("worker ", o.Worker)))
+		if err == nil {
+			return locks
+		}
+		log.Print(err)
+		time.Sleep(o.Pace)
+	}
+}
