@@ -1,0 +1,127 @@
+package schedule
+
+import (
+	"container/heap"
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// longestSleep bounds how late a step of the wall clock, or a suspension of the
+// machine, is noticed: timers follow neither.
+const longestSleep = time.Second
+
+// A run is the state of one call of [Scheduler.Run].
+type run struct {
+	*Scheduler
+	ctx        context.Context // cancelled when the run is to end
+	stop       context.CancelFunc
+	goroutines sync.WaitGroup // started only under mu, while ctx is live
+
+	agenda    agenda
+	lastRead  time.Time
+	newcomers []*job // started, and not yet looked for in the store
+	surveying bool
+	err       error
+}
+
+func (r *run) begin() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.run != nil {
+		return errors.New("joblock: schedule: Run is already in progress")
+	}
+	r.run = r
+	now := r.readClock()
+	for _, j := range r.jobs {
+		r.start(j, now)
+	}
+	return nil
+}
+
+func (r *run) end() error {
+	r.mu.Lock()
+	r.stop()
+	r.mu.Unlock()
+	r.goroutines.Wait()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.run = nil
+	return r.err
+}
+
+// keepTime is the one loop that watches the clock for all jobs.
+func (r *run) keepTime(done <-chan struct{}) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-done:
+			return
+		case <-r.ctx.Done():
+			return
+		case <-r.added:
+		case <-timer.C:
+		}
+		timer.Reset(r.dispatch())
+	}
+}
+
+// dispatch hands each job that is due its newest tick, and returns how long to sleep.
+func (r *run) dispatch() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.agenda) == 0 {
+		return longestSleep
+	}
+	now := r.readClock()
+	for j := r.agenda[0]; !j.next.After(now); j = r.agenda[0] {
+		tick, _ := newest(j.times, j.next.Add(-time.Nanosecond), now)
+		r.offer(j, turn{tick: tick})
+		j.next = j.times.next(now)
+		heap.Fix(&r.agenda, 0)
+	}
+	return min(r.agenda[0].next.Sub(r.now()), longestSleep)
+}
+
+// readClock returns the wall clock. If that has been set back, the jobs are
+// planned anew, or they would sleep until it reached its old reading; the marks
+// keep ticks from running twice. It needs mu.
+func (r *run) readClock() time.Time {
+	now := r.now().Round(0) // without the monotonic reading, which hides steps
+	if now.Before(r.lastRead) {
+		for _, j := range r.agenda {
+			j.next = j.times.next(now)
+		}
+		heap.Init(&r.agenda)
+	}
+	r.lastRead = now
+	return now
+}
+
+// An agenda is a heap of jobs, by next tick.
+type agenda []*job
+
+func (a agenda) Len() int           { return len(a) }
+func (a agenda) Less(i, k int) bool { return a[i].next.Before(a[k].next) }
+
+func (a agenda) Swap(i, k int) {
+	a[i], a[k] = a[k], a[i]
+	a[i].place, a[k].place = i, k
+}
+
+func (a *agenda) Push(x any) {
+	j := x.(*job)
+	j.place = len(*a)
+	*a = append(*a, j)
+}
+
+func (a *agenda) Pop() any {
+	last := len(*a) - 1
+	j := (*a)[last]
+	(*a)[last] = nil
+	*a = (*a)[:last]
+	return j
+}

@@ -1,0 +1,148 @@
+package schedule
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/joblock/joblock/locker"
+)
+
+type job struct {
+	name    string
+	times   timetable
+	loc     *time.Location
+	fn      func(context.Context, time.Time) error
+	catchUp time.Duration
+	locking []locker.LockOption
+
+	// Guarded by the Scheduler's mu.
+	next    time.Time
+	place   int                // in the agenda
+	cancel  context.CancelFunc // of the job's goroutine; nil while it is idle
+	waiting *turn              // the newest that came while that goroutine was at work
+}
+
+// A turn is a tick that this replica is to run, unless another does.
+type turn struct {
+	tick   time.Time
+	missed bool // it fell before the start, so it is for a job that has run before
+}
+
+// offer gives a job a turn, in place of any that it has not begun. It needs mu.
+func (r *run) offer(j *job, t turn) {
+	switch {
+	case r.ctx.Err() != nil:
+	case j.cancel != nil:
+		j.waiting = &t
+	default:
+		ctx, cancel := context.WithCancel(r.ctx)
+		j.cancel = cancel
+		r.goroutines.Go(func() {
+			defer cancel()
+			for next := &t; next != nil; next = r.takeWaiting(j) {
+				r.play(ctx, j, *next)
+			}
+		})
+	}
+}
+
+func (r *run) takeWaiting(j *job) *turn {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := j.waiting
+	if j.waiting = nil; t == nil {
+		j.cancel = nil
+	}
+	return t
+}
+
+func (r *run) superseded(j *job) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return j.waiting != nil
+}
+
+// play returns when the tick has been run by some replica, or is given up.
+func (r *run) play(ctx context.Context, j *job, t turn) {
+	report := func(message string, err error) {
+		r.locks.Logger().ErrorContext(ctx, message, "job", j.name, "tick", t.tick.In(j.loc), "error", err)
+	}
+	for failures := 0; ctx.Err() == nil; failures++ {
+		ran, err := r.attempt(ctx, j, t)
+		switch {
+		case err == nil, ctx.Err() != nil && (!ran || errors.Is(err, context.Canceled)):
+			return
+		case ran:
+			report("joblock: a scheduled job failed", err)
+			// These two may also come from a lock of the job's own. The mark
+			// tells the next attempt whether the tick still needs running.
+			if !errors.Is(err, locker.ErrLost) && !errors.Is(err, locker.ErrClosed) {
+				return
+			}
+		case errors.Is(err, locker.ErrClosed):
+			r.abort(locker.ErrClosed)
+			return
+		case errors.Is(err, locker.ErrBusy): // the runner outlasted WaitAtMost
+			return
+		case errors.Is(err, locker.ErrTickAhead):
+			report("joblock: a tick was refused", err)
+			return
+		case failures == 0:
+			report("joblock: a scheduled job cannot start; trying until its next tick", err)
+		}
+		if r.superseded(j) || !pause(ctx, failures) || r.superseded(j) {
+			return
+		}
+	}
+}
+
+func (r *run) attempt(ctx context.Context, j *job, t turn) (ran bool, err error) {
+	if t.missed {
+		last, err := r.locks.LastTick(ctx, j.name)
+		if err != nil || last.IsZero() || !last.Before(t.tick) {
+			return false, err
+		}
+	}
+	tick := t.tick.In(j.loc)
+	return r.locks.Once(ctx, j.name, tick, func(ctx context.Context) error { return j.call(ctx, tick) }, j.locking...)
+}
+
+// call turns a panic or a Goexit into an error. Only a goroutine of its own can
+// do so for the latter.
+func (j *job) call(ctx context.Context, tick time.Time) error {
+	result := make(chan error)
+	go func() {
+		err := errors.New("joblock: the job called runtime.Goexit") // unless fn returns or panics
+		defer func() {
+			if value := recover(); value != nil {
+				err = fmt.Errorf("joblock: the job panicked: %v\n%s", value, debug.Stack())
+			}
+			result <- err
+		}()
+		err = j.fn(ctx, tick)
+	}()
+	return <-result
+}
+
+// abort ends the run with err.
+func (r *run) abort(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ctx.Err() == nil {
+		r.err = err
+		r.stop()
+	}
+}
+
+// pause backs off after this many earlier failures, and reports whether ctx is still live.
+func pause(ctx context.Context, failures int) bool {
+	select {
+	case <-time.After(50 * time.Millisecond << min(failures, 4)):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,79 @@
+package schedule
+
+import (
+	"container/heap"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/joblock/joblock/locker"
+)
+
+// surveyTimeout bounds one listing of the store's held keys.
+const surveyTimeout = 30 * time.Second
+
+// start puts a job on the agenda, and sees to the tick before its start. It needs mu.
+func (r *run) start(j *job, now time.Time) {
+	j.next = j.times.next(now)
+	heap.Push(&r.agenda, j)
+	if tick, ok := newest(j.times, now.Add(-j.catchUp), now); ok {
+		r.offer(j, turn{tick: tick, missed: true})
+	}
+	r.newcomers = append(r.newcomers, j)
+	if !r.surveying && r.ctx.Err() == nil {
+		r.surveying = true
+		r.goroutines.Go(r.survey)
+	}
+}
+
+// survey has new jobs stand by for the runs that other replicas are in the
+// middle of. In a rolling deploy every replica that saw the tick is about to be
+// stopped, and without this none would be left to take it over.
+func (r *run) survey() {
+	for jobs := r.takeNewcomers(); len(jobs) > 0; jobs = r.takeNewcomers() {
+		held := r.heldKeys()
+		r.mu.Lock()
+		now := r.readClock()
+		for _, j := range jobs {
+			if !held[j.name] || r.jobs[j.name] != j {
+				continue
+			}
+			if tick, ok := newest(j.times, now.Add(-longestGap), now); ok {
+				r.offer(j, turn{tick: tick})
+			}
+		}
+		r.mu.Unlock()
+	}
+}
+
+func (r *run) takeNewcomers() []*job {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	jobs := r.newcomers
+	r.newcomers, r.surveying = nil, len(jobs) > 0
+	return jobs
+}
+
+// heldKeys rides out an outage. It finds none if the run ends first.
+func (r *run) heldKeys() map[string]bool {
+	for failures := 0; ; failures++ {
+		ctx, cancel := context.WithTimeout(r.ctx, surveyTimeout)
+		leases, err := r.locks.List(ctx, "")
+		cancel()
+		switch {
+		case err == nil:
+			held := make(map[string]bool, len(leases))
+			for _, lease := range leases {
+				held[lease.Key] = true
+			}
+			return held
+		case errors.Is(err, locker.ErrClosed):
+			r.abort(locker.ErrClosed)
+		case failures == 0 && r.ctx.Err() == nil:
+			r.locks.Logger().WarnContext(r.ctx, "joblock: cannot see which scheduled jobs are running; trying again", "error", err)
+		}
+		if !pause(r.ctx, failures) {
+			return nil
+		}
+	}
+}
