@@ -123,8 +123,8 @@ func (f *fleet) lock(p *process, opts ...locker.LockOption) *locker.Lease {
 	return lease
 }
 
-func (f *fleet) try(p *process, opts ...locker.LockOption) error {
-	lease, err := p.TryLock(f.ctx, key, opts...)
+func (f *fleet) try(p *process) error {
+	lease, err := p.TryLock(f.ctx, key)
 	if err != nil {
 		return err
 	}

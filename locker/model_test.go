@@ -51,7 +51,7 @@ var modelLimits = map[string]int{"a": 1, "b": 1, "shared": 2}
 var modelFaults = []fault{
 	lostRequest, lostReply, hang, hangAfter, refusal,
 	appliedLate(time.Second), appliedLate(ttl + time.Second),
-	slowReply(time.Second), slowReply(ttl), slowRequest(time.Second),
+	slowReply(time.Second), slowReply(ttl), slowRequest(time.Second), slowRequest(ttl),
 }
 
 // A model drives a few processes, and checks each grant as it is made.

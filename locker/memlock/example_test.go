@@ -1,3 +1,4 @@
+//nolint:errcheck // examples defer Close and Unlock, as programs do
 package memlock_test
 
 import (
