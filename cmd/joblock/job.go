@@ -64,8 +64,8 @@ func (j *job) run(ctx context.Context, c *connection) error {
 		}
 		lease, _ := locker.FromContext(held)
 		exit, err := group.Run(j.command(c, lease), signals)
-		if exit.Interrupted {
-			abandon(nil) // so that Once leaves a tick that was cut short to another host
+		if !errors.Is(err, group.ErrTimedOut) && (err != nil || exit.Interrupted) {
+			abandon(nil) // so that Once leaves the tick to another host
 		}
 		started, result = true, j.outcome(exit, err)
 		return result

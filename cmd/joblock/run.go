@@ -15,6 +15,8 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
+const runSyntax = "run takes one key, then --, then the command"
+
 type runFlags struct {
 	noWait, skip, quiet    bool
 	wait, hold, every, ttl time.Duration
@@ -44,7 +46,7 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
   0 * * * * joblock run --quiet --every 1h report -- /opt/report`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
-				return usageError(cmd, "run takes one key, then --, then a command: "+cmd.UseLine())
+				return usageError(cmd, runSyntax)
 			}
 			return nil
 		},

@@ -51,6 +51,9 @@ func flagError(cmd *cobra.Command, err error) error {
 			problem = "unknown flag -"
 		}
 		problem += unknown.GetSpecifiedName()
+		if cmd.Name() == "run" {
+			problem += " (" + runSyntax + ")"
+		}
 	}
 	return usageError(cmd, problem)
 }

@@ -5,6 +5,7 @@ package group
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"syscall"
@@ -32,52 +33,80 @@ func (g id) empty() bool { return errors.Is(syscall.Kill(-int(g), 0), syscall.ES
 // Intercept never returns in the processes that [Run] starts for its own use.
 func Intercept() {
 	switch {
-	case os.Args[0] == watchdogName:
+	case len(os.Args) == 1 && os.Args[0] == watchdogName:
 		watch()
 		os.Exit(0)
-	case os.Args[0] == launcherName && len(os.Args) > 3:
-		err := become(os.Args[1], os.Args[2], os.Args[3:])
-		switch {
-		case errors.Is(err, syscall.ENOEXEC):
-			err = fmt.Errorf("%w; a script must begin with #!", err)
-		case errors.Is(err, syscall.ENOENT):
-			err = fmt.Errorf("%w; check the interpreter on its #! line", err)
-		}
-		fmt.Fprintf(os.Stderr, "joblock: cannot run %q: %v\n", os.Args[2], err)
-		os.Exit(126)
+	case len(os.Args) > 4 && os.Args[0] == launcherName:
+		orders, _ := strconv.Atoi(os.Args[1])
+		report, _ := strconv.Atoi(os.Args[2])
+		err := become(orders, report, os.Args[3], os.Args[4:])
+		_, _ = syscall.Write(report, []byte(err.Error()))
+		os.Exit(1)
 	}
 }
 
-func launch(program string, c Command, w *watchdog, tty *terminal) (id, error) {
-	// The pipe goes under whatever number is free, for 3 may be the user's.
-	// File.Fd would make it blocking.
-	conn, err := w.pipe.SyscallConn()
+// launch also returns a pipe. Once the launcher has exited, it holds the reason
+// why it did not become the command, or nothing.
+func launch(program string, c Command, w *watchdog, tty *terminal) (id, *os.File, error) {
+	report, reportEnd, err := os.Pipe()
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
-	var pipe int
-	var dupErr error
-	if err := errors.Join(conn.Control(func(fd uintptr) { pipe, dupErr = syscall.Dup(int(fd)) }), dupErr); err != nil {
-		return 0, err
+	defer func() { _ = reportEnd.Close() }()
+	args := []string{launcherName}
+	for _, pipe := range []*os.File{w.pipe, reportEnd} {
+		fd, err := inheritable(pipe)
+		if err != nil {
+			return 0, nil, errors.Join(err, report.Close())
+		}
+		defer func() { _ = syscall.Close(fd) }()
+		args = append(args, strconv.Itoa(fd))
 	}
-	defer func() { _ = syscall.Close(pipe) }()
-
-	pid, err := syscall.ForkExec(program, append([]string{launcherName, strconv.Itoa(pipe), c.Path}, c.Args...), &syscall.ProcAttr{
+	pid, err := syscall.ForkExec(program, append(append(args, c.Path), c.Args...), &syscall.ProcAttr{
 		Env: c.Env, Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Setpgid: true, Foreground: tty.lendable(), Ctty: tty.fd},
 	})
-	return id(pid), err
+	if err != nil {
+		return 0, nil, errors.Join(err, report.Close())
+	}
+	return id(pid), report, nil
+}
+
+// inheritable copies f to whatever number is free, for 3 may be the user's.
+// File.Fd would make it blocking.
+func inheritable(f *os.File) (copied int, err error) {
+	conn, err := f.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var dupErr error
+	err = conn.Control(func(fd uintptr) { copied, dupErr = syscall.Dup(int(fd)) })
+	return copied, errors.Join(err, dupErr)
+}
+
+// launchError closes report.
+func launchError(path string, report *os.File) error {
+	reason, _ := io.ReadAll(report)
+	_ = report.Close()
+	if len(reason) == 0 {
+		return nil
+	}
+	return fmt.Errorf("cannot run %q: %s", path, reason)
 }
 
 // become returns only if it fails.
-func become(pipe, path string, args []string) error {
-	fd, err := strconv.Atoi(pipe)
-	if err != nil {
-		return err
-	}
-	if _, err := syscall.Write(fd, fmt.Appendln(nil, orderWatch, os.Getpid())); err != nil {
+func become(orders, report int, path string, args []string) error {
+	if _, err := syscall.Write(orders, fmt.Appendln(nil, orderWatch, os.Getpid())); err != nil {
 		return fmt.Errorf("tell the watchdog: %w", err)
 	}
-	syscall.CloseOnExec(fd)
-	return syscall.Exec(path, args, os.Environ())
+	syscall.CloseOnExec(orders)
+	syscall.CloseOnExec(report)
+	switch err := syscall.Exec(path, args, os.Environ()); {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%w; a script needs a #! line", err)
+	case errors.Is(err, syscall.ENOENT):
+		return fmt.Errorf("%w; check the interpreter on its #! line", err)
+	default:
+		return err
+	}
 }

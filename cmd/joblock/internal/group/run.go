@@ -3,6 +3,7 @@
 package group
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -70,14 +71,15 @@ func Run(c Command, stop <-chan os.Signal) (Exit, error) {
 	if !r.vouch() {
 		return Exit{}, c.Lease.Err()
 	}
-	if r.group, err = launch(program, c, r.watchdog, r.tty); err != nil {
+	var report *os.File
+	if r.group, report, err = launch(program, c, r.watchdog, r.tty); err != nil {
 		return Exit{}, fmt.Errorf("start the command: %w", err)
 	}
 	// Only now, or the command would inherit it: taking the terminal back raises
 	// SIGTTOU, and a note to a closed standard error SIGPIPE.
 	signal.Ignore(syscall.SIGTTOU, syscall.SIGPIPE)
 	r.supervise(stop, others, children)
-	return r.exit, r.err
+	return r.exit, cmp.Or(launchError(c.Path, report), r.err)
 }
 
 func (r *run) supervise(stop, others, children <-chan os.Signal) {
