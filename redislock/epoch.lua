@@ -94,7 +94,8 @@ if unsure_since then
 end
 if least_pause > 0 and known_epoch > 0 and known_epoch ~= epoch then
   -- Whoever began this epoch may not have known of this session's leases.
-  pause = math.max(pause, math.floor(epoch / 1000) + math.max(least_pause, ttl))
+  -- An epoch is ahead of the clock if an earlier primary's clock was.
+  pause = math.max(pause, math.min(math.floor(epoch / 1000), now) + math.max(least_pause, ttl))
 end
 if pause ~= old_pause then
   set('pause', int(pause))

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/redis/go-redis/v9"
 
@@ -21,7 +22,7 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 			return err
 		}
 		lines := map[string]string{} // a scan may return a field twice
-		scan := client.HScan(ctx, s.server.hash, 0, "k:"+globEscaper.Replace(prefix)+"*", 2000).Iterator()
+		scan := client.HScan(ctx, s.server.hash, 0, pattern(prefix), 2000).Iterator()
 		for scan.Next(ctx) {
 			field := scan.Val()
 			scan.Next(ctx)
@@ -36,7 +37,7 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 				if err != nil {
 					return fmt.Errorf("field %q: %w", field, err)
 				}
-				if e.Key = field[len("k:"):]; expires.After(now) {
+				if e.Key = field[len("k:"):]; expires.After(now) && strings.HasPrefix(e.Key, prefix) {
 					entries = append(entries, e)
 				}
 			}
@@ -46,7 +47,14 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 	return entries, err
 }
 
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
+// pattern matches the lines of at least the keys that begin with prefix. It ends
+// before any byte that is special in a glob, or that miniredis would panic on.
+func pattern(prefix string) string {
+	if i := strings.IndexFunc(prefix, func(r rune) bool { return r >= utf8.RuneSelf || strings.ContainsRune(`\*?[]`, r) }); i >= 0 {
+		prefix = prefix[:i]
+	}
+	return "k:" + prefix + "*"
+}
 
 // parseRow reads a claim as lines.lua writes it.
 func parseRow(row string) (e locker.Entry, expires time.Time, err error) {
@@ -93,8 +101,12 @@ func (s *session) Weaknesses(ctx context.Context) ([]string, error) {
 	}
 	note(s.store.disposable, "the store is Disposable: after a restart or failover, a key can have two holders")
 	err := s.server.on(ctx, func(client *redis.Client) error {
+		note(client.Options().PipelinePoolSize < 0, "the client's PipelinePoolSize is negative: handlers that use up its pool starve renewal")
 		var refusal redis.Error
 		err := client.Publish(ctx, s.server.channel+":"+s.cfg.ID, "").Err()
+		if err == nil {
+			err = client.PubSubNumSub(ctx, s.server.channel).Err()
+		}
 		if err != nil && !errors.As(err, &refusal) {
 			return err
 		}
@@ -112,7 +124,7 @@ func (s *session) Weaknesses(ctx context.Context) ([]string, error) {
 			"maxmemory-policy is "+policy+": the locks and the marks of ticks can be evicted; use noeviction or a volatile policy")
 		note(info.Item("Persistence", "aof_enabled") == "0",
 			"appendonly is off: a restart forgets which ticks have run, so the latest can run again")
-		if info.Item("Replication", "connected_slaves") != "0" {
+		if replicas := info.Item("Replication", "connected_slaves"); replicas != "0" && replicas != "" {
 			note(s.store.withoutAck, "replica acknowledgement is off: a primary that is cut off goes on renewing leases")
 			note(info.Item("Replication", "min_slaves_good_slaves") == "",
 				"min-replicas-to-write is 0: a primary whose replica was promoted behind its back goes on serving clients that missed the failover")

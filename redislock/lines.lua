@@ -13,7 +13,10 @@ local stored = {}
 if #ARGV >= FIRST then
   local fields = {}
   for i = FIRST, #ARGV, 4 do
-    fields[#fields + 1] = ARGV[i + 1]
+    local field = ARGV[i + 1]
+    if stored[field] == nil then -- a long line is not read once for each of its claims
+      fields[#fields + 1], stored[field] = field, false
+    end
   end
   for i, value in ipairs(redis.call('HMGET', hash, unpack(fields))) do
     stored[fields[i]] = value

@@ -99,14 +99,21 @@ func newServer(client redis.UniversalClient, hash string, timeout time.Duration)
 // connection but the writing one. Its reads and writes time out: go-redis
 // ignores a context's deadline by default, and its cancellation always.
 func (s *server) primary(ctx context.Context) (*redis.Client, error) {
-	if s.single != nil {
+	timeout := s.timeout
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < timeout/2 {
+		timeout = max(time.Until(deadline), time.Millisecond)
+	}
+	switch {
+	case s.single != nil && timeout == s.timeout:
 		return s.single, nil
+	case s.single != nil:
+		return s.single.WithTimeout(timeout), nil
 	}
 	node, err := s.cluster.MasterForKey(ctx, s.hash)
 	if err != nil {
 		return nil, err
 	}
-	return node.WithTimeout(s.timeout), nil
+	return node.WithTimeout(timeout), nil
 }
 
 // on calls fn with the primary, and marks the errors that waiting cannot mend.

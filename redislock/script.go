@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -33,14 +32,11 @@ const (
 )
 
 const (
-	headerArgs = 8
+	headerArgs = 12 // four of EVALSHA, and eight of epoch.lua
 	opArgs     = 4
 
-	// A primary that had replicas, went unheard for doubtAfter and then has
-	// none may have been frozen and replaced. It is not believed for as long
-	// as Sentinel may take to demote it.
-	doubtAfter = 3 * time.Second
-	doubtFor   = 30 * time.Second
+	// retryWithin is less than go-redis spends on one refused dial.
+	retryWithin = 250 * time.Millisecond
 )
 
 // A reply is the script's answer to a batch.
@@ -55,15 +51,6 @@ type reply struct {
 	unacked error // why the grants and renewals in results do not count
 }
 
-// A view is what a session remembers of the server between batches.
-type view struct {
-	mu           sync.Mutex
-	epoch, fence int64
-	replicated   bool
-	heard        time.Time
-	doubtUntil   time.Time
-}
-
 // run applies a batch: args has room for the header, and then the operations.
 // If any of them must survive a failover, acked waits for a replica.
 func (s *session) run(ctx context.Context, sequence int64, args []any, acked bool) (r reply, err error) {
@@ -74,7 +61,10 @@ func (s *session) run(ctx context.Context, sequence int64, args []any, acked boo
 	}
 	for {
 		s.view.mu.Lock()
-		copy(args, []any{s.cfg.ID, s.cfg.Holder, s.server.channel, s.cfg.TTL.Milliseconds() + 1, leastPause.Milliseconds(), s.view.epoch, s.view.fence, sequence})
+		copy(args, []any{
+			"evalsha", batchScript.Hash(), 1, s.server.hash,
+			s.cfg.ID, s.cfg.Holder, s.server.channel, s.cfg.TTL.Milliseconds() + 1, leastPause.Milliseconds(), s.view.epoch, s.view.fence, sequence,
+		})
 		wait := acked && s.view.replicated
 		s.view.mu.Unlock()
 
@@ -82,11 +72,7 @@ func (s *session) run(ctx context.Context, sequence int64, args []any, acked boo
 		var numbers []int64
 		var acks int64
 		err = s.server.on(ctx, func(client *redis.Client) (err error) {
-			if wait {
-				numbers, acks, err = s.evalAndWait(ctx, client, args)
-				return err
-			}
-			numbers, err = batchScript.Run(ctx, client, s.keys, args...).Int64Slice()
+			numbers, acks, err = s.eval(ctx, client, args, wait)
 			return err
 		})
 		if err != nil {
@@ -111,45 +97,37 @@ func (s *session) run(ctx context.Context, sequence int64, args []any, acked boo
 	}
 }
 
-// evalAndWait sends the script and WAIT down one connection.
-func (s *session) evalAndWait(ctx context.Context, client *redis.Client, args []any) (numbers []int64, acks int64, err error) {
-	for _, eval := range []func(context.Context, redis.Scripter, []string, ...any) *redis.Cmd{batchScript.EvalSha, batchScript.Eval} {
-		pipe := client.Pipeline()
-		script := eval(ctx, pipe, s.keys, args...)
-		wait := pipe.Do(ctx, "WAIT", 1, s.cfg.Timeout.Milliseconds()/2)
-		if _, err = pipe.Exec(ctx); err == nil {
-			acks, _ = wait.Int64()
-			numbers, err = script.Int64Slice()
-		}
-		if !redis.HasErrorPrefix(err, "NOSCRIPT") { // Script.Run does not recover from it in a pipeline
-			break
-		}
+// eval sends the script, and WAIT if asked, down one connection. Even a lone
+// script goes as a pipeline: go-redis keeps a pool for those, so handlers that
+// use up the main one cannot starve renewal.
+func (s *session) eval(ctx context.Context, client *redis.Client, args []any, wait bool) (numbers []int64, acks int64, err error) {
+	pipe, script := client.Pipeline(), redis.NewCmd(ctx, args...)
+	_ = pipe.Process(ctx, hastyCmd{script, time.Now()}) // only queues
+	var acked *redis.Cmd
+	if wait {
+		acked = pipe.Do(ctx, "wait", 1, s.cfg.Timeout.Milliseconds()/2)
 	}
+	_, err = pipe.Exec(ctx)
+	if redis.HasErrorPrefix(err, "NOSCRIPT") && args[0] != "eval" {
+		args[0], args[1] = "eval", epochSource+linesSource
+		return s.eval(ctx, client, args, wait)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	if wait {
+		acks, _ = acked.Int64() // anything but a number is no acknowledgement
+	}
+	numbers, err = script.Int64Slice()
 	return numbers, acks, err
 }
 
-// learn takes in a reply, and reports whether the server is in doubt.
-func (s *session) learn(r reply) bool {
-	v, now := &s.view, time.Now()
-	v.mu.Lock()
-	first, renewed := v.epoch == 0, r.epoch > v.epoch
-	switch {
-	case renewed || r.replicas > 0:
-		v.doubtUntil = time.Time{}
-	case v.replicated && now.Sub(v.heard) > doubtAfter:
-		v.doubtUntil = now.Add(doubtFor)
-	}
-	v.epoch, v.fence = max(v.epoch, r.epoch), max(v.fence, r.fence)
-	v.replicated, v.heard = r.replicas > 0, now
-	doubted := now.Before(v.doubtUntil)
-	v.mu.Unlock()
-
-	if renewed && r.pause > 0 {
-		s.cfg.Logger.Warn("joblock: Redis has just started, been promoted or lost data, and may have forgotten running jobs; new locks wait until those have taken their leases up again",
-			"hash", s.server.hash, "pause", r.pause)
-	}
-	if renewed && !first {
-		s.cfg.Recheck()
-	}
-	return doubted
+// A hastyCmd lets go-redis repeat it only after a quick failure, such as a stale
+// connection. Repeating a slow one would run into the deadline, whose error
+// would then hide the cause.
+type hastyCmd struct {
+	*redis.Cmd
+	sent time.Time
 }
+
+func (c hastyCmd) NoRetry() bool { return time.Since(c.sent) > retryWithin }

@@ -46,6 +46,7 @@ type session struct {
 	sequence int64       // of batches; the batcher's alone
 	unsure   atomic.Bool // a batch may still be on its way
 	deaf     atomic.Bool // the subscription is refused
+	moved    atomic.Bool // the subscription may be on a former primary
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -61,8 +62,11 @@ func openSession(ctx context.Context, store *Store, server *server, cfg locker.S
 	s.calls = batch.New(cfg.Timeout, s.send)
 	life, stop := context.WithCancel(context.Background())
 	s.stop = stop
-	s.background.Go(func() { s.listen(life) })
+	// Until the subscription stands, a newcomer could not tell a flush from first use.
+	subscribing, settled := context.WithCancel(ctx)
+	s.background.Go(func() { s.listen(life, settled) })
 	s.background.Go(func() { s.sweep(life) })
+	<-subscribing.Done()
 	return s, nil
 }
 
