@@ -1,0 +1,102 @@
+package redistest
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/joblock/joblock/integration_test/servers"
+	"github.com/joblock/joblock/integration_test/setups"
+)
+
+// A group is a Sentinel set-up or a Cluster.
+type group struct {
+	*rig
+	members       []*servers.RedisNode
+	primary       func() *servers.RedisNode
+	isolate, heal func(*servers.RedisNode)
+}
+
+func onEachGroup(t *testing.T, test func(group)) {
+	t.Parallel()
+	t.Run("Sentinel", func(t *testing.T) {
+		t.Parallel()
+		s := servers.StartSentinel(t, servers.FailoverOptions{})
+		r := newRig(t, setups.OfSentinel(s)).inUse()
+		test(group{r, slices.Concat(s.Nodes, s.Sentinels), s.Primary, s.Isolate, s.Heal})
+	})
+	t.Run("Cluster", func(t *testing.T) {
+		t.Parallel()
+		c := servers.StartCluster(t, servers.FailoverOptions{})
+		r := newRig(t, setups.OfCluster(c)).inUse()
+		test(group{r, c.Nodes, func() *servers.RedisNode { return c.Primary(r.hash) }, c.Isolate, c.Heal})
+	})
+}
+
+// failOver strikes the primary under a holder and a waiter, and calls replaced
+// once it has a successor. Whether the job survives depends on how long that takes.
+func (g group) failOver(strike, replaced func(old *servers.RedisNode)) {
+	holder, waiter, old := g.open(), g.open(), g.primary()
+	lease := g.lock(holder, key)
+	entered := g.succeed(lease, waiter)
+	g.awaitLine(old.Redis, 1, 1)
+
+	began := time.Now()
+	strike(old)
+	successor := g.primary()
+	require.NotSame(g, old, successor)
+	g.Logf("promoted after %v", time.Since(began))
+	replaced(old)
+
+	g.works(waiter)
+	g.recovered(began)
+	g.works(holder)
+	g.until("both to subscribe to the successor", func() bool { return g.subscribers(successor.Redis) == 2 })
+	g.Logf("the job survived: %v", lease.Unlock() == nil)
+	entered()
+}
+
+func leaveAlone(*servers.RedisNode) {}
+
+func TestWorkResumesAfterThePrimaryIsKilled(t *testing.T) {
+	onEachGroup(t, func(g group) { g.failOver((*servers.RedisNode).Kill, leaveAlone) })
+}
+
+func TestWorkResumesWhileThePrimaryStaysFrozen(t *testing.T) {
+	onEachGroup(t, func(g group) { g.failOver((*servers.RedisNode).Pause, leaveAlone) })
+}
+
+func TestWorkResumesAfterAReplacedPrimaryThaws(t *testing.T) {
+	onEachGroup(t, func(g group) { g.failOver((*servers.RedisNode).Pause, (*servers.RedisNode).Resume) })
+}
+
+func TestHolderCutOffWithThePrimaryIsToldBeforeAnotherEnters(t *testing.T) {
+	onEachGroup(t, func(g group) {
+		holder, network := g.openApart()
+		waiter, old := g.open(), g.primary()
+		lease := g.lock(holder, key)
+		entered := g.succeed(lease, waiter)
+		g.awaitLine(old.Redis, 1, 1)
+
+		began := time.Now()
+		for _, n := range g.members {
+			if n != old {
+				network.To(n.Addr).BlackHole(servers.Both)
+			}
+		}
+		g.isolate(old)
+		entered()
+		g.recovered(began)
+		g.Logf("the holder was told: %v", g.lost(lease))
+		successor := g.primary()
+		require.Contains(g, g.info(old.Redis, "replication"), "role:master")
+		// The old primary still answers the waiter's pings, but has no more news.
+		g.until("the waiter to subscribe to the successor", func() bool { return g.subscribers(successor.Redis) == 1 })
+
+		g.heal(old)
+		network.Heal()
+		g.works(holder)
+	})
+}
