@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -106,7 +107,7 @@ func (a *arena) strike(b *blow) {
 	time.Sleep(b.delay)
 	if began := now(); b.aimed {
 		// The round's other blow may keep the key from the victim. Then it is struck as it waits.
-		for now().since(began) < a.site.ttl && a.history.standingOf(b.victim.index).served[ledgerKey] < began {
+		for now().since(began) < a.site.ttl && a.history.standings()[b.victim.index].served[ledgerKey] < began {
 			time.Sleep(5 * time.Millisecond)
 		}
 	}
@@ -121,10 +122,10 @@ func (a *arena) cutOffHolder() []blow {
 }
 
 func (a *arena) servedSince(then instant) error {
-	for _, w := range a.workers {
-		for k, at := range a.history.standingOf(w.index).served {
+	for i, s := range a.history.standings()[:len(a.workers)] {
+		for k, at := range s.served {
 			if at <= then {
-				return fmt.Errorf("worker %d has not been served on the key %v since %v", w.index, key(k), then)
+				return fmt.Errorf("worker %d has not been served on the key %v since %v", i, key(k), then)
 			}
 		}
 	}
@@ -162,9 +163,9 @@ func (a *arena) moveOn(want stage, c check) bool {
 		require.NoError(a.t, syscall.Kill(w.PID(), nextStage))
 	}
 	return a.expect(c, func() error {
-		for _, w := range a.workers {
-			if got := a.history.standingOf(w.index).stage; got < want {
-				return fmt.Errorf("worker %d is at stage %d, not %d", w.index, got, want)
+		for i, s := range a.history.standings()[:len(a.workers)] {
+			if s.stage < want {
+				return fmt.Errorf("worker %d has not wound down; its log may say why", i)
 			}
 		}
 		return nil
@@ -177,8 +178,8 @@ func (a *arena) finish(thorough bool) {
 	if a.moveOn(resting, workResumes) {
 		a.expect(storeIsClean, func() error { return a.site.noLeases(a.t) })
 		a.expect(storeIsClean, a.site.noWatches)
-		if a.moveOn(clean, processIsClean) {
-			a.expect(processIsClean, a.noConnections)
+		if a.moveOn(closed, goroutinesEnd) {
+			a.expect(socketsClose, a.noSockets)
 			if thorough {
 				time.Sleep(a.site.keepsFor)
 			}
@@ -193,10 +194,17 @@ func (a *arena) finish(thorough bool) {
 	a.verdict.checkLedger(events, a.ledger.rows(a.t))
 }
 
-func (a *arena) noConnections() error {
+// noSockets asks the kernel. A worker's Network would also count connections
+// that the worker has closed and a server has not.
+func (a *arena) noSockets() error {
 	for _, w := range a.workers {
-		if open := w.network.Traffic().Open; open > 0 {
-			return fmt.Errorf("worker %d has %d connections open", w.index, open)
+		files, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", w.PID()))
+		require.NoError(a.t, err)
+		require.NotEmpty(a.t, files, "worker %d's open files cannot be seen", w.index)
+		for _, file := range files {
+			if target, _ := os.Readlink(file); strings.HasPrefix(target, "socket:") {
+				return fmt.Errorf("worker %d still has %s", w.index, target)
+			}
 		}
 	}
 	return nil

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/joblock/joblock/integration_test/servers"
 )
 
 var (
@@ -23,7 +25,7 @@ var (
 const (
 	shortPace, soakPace = 250 * time.Millisecond, 100 * time.Millisecond
 	// In the short run, workers are struck until this long after its start, and then the servers once.
-	shortRun = 20 * time.Second
+	shortRun = 17 * time.Second
 	// In the soak, this many rounds on workers come before each on servers.
 	workerRounds = 4
 )
@@ -43,7 +45,7 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 		c.seed, pace = cmp.Or(*seedFlag, rand.Uint64()), soakPace
 	}
 	t.Logf("-seed %d", c.seed)
-	ledgers := startLedgerServer(t)
+	ledgers := servers.StartMySQL(t, unsyncedMySQL)
 
 	var mu sync.Mutex
 	tallies := map[string]tally{}

@@ -71,8 +71,12 @@ var defects = map[string]defect{
 		session: func(s locker.Session) locker.Session { return &brittle{Session: s} },
 	},
 	"stays open": {
-		caughtBy: []check{processIsClean},
+		caughtBy: []check{goroutinesEnd},
 		session:  func(s locker.Session) locker.Session { return unclosed{s} },
+	},
+	"leaves a socket open": {
+		caughtBy: []check{socketsClose},
+		session:  func(s locker.Session) locker.Session { return careless{s} },
 	},
 	"leaves a record behind": {
 		caughtBy: []check{storeIsClean},
@@ -101,7 +105,7 @@ var defects = map[string]defect{
 
 func TestEachDefectIsCaughtByItsCheck(t *testing.T) {
 	t.Parallel()
-	r, ledgers := servers.StartRedis(t, servers.RedisOptions{}), startLedgerServer(t)
+	r, ledgers := servers.StartRedis(t, servers.RedisOptions{}), servers.StartMySQL(t, unsyncedMySQL)
 	var lanes sync.WaitGroup
 	for lane := range slices.Chunk(slices.Sorted(maps.Keys(defects)), 5) {
 		lanes.Go(func() {
@@ -133,7 +137,7 @@ func (d defect) expose(a *arena) {
 
 // shows reports whether the run has gone on for long enough.
 func (d defect) shows(a *arena) bool {
-	if d.tamper != nil || a.doomed == processIsClean { // only finish can tell
+	if d.tamper != nil || a.doomed == goroutinesEnd || a.doomed == socketsClose { // only finish can tell
 		return true
 	}
 	var v verdict

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/joblock/joblock/integration_test/servers"
@@ -14,6 +15,7 @@ type fault struct {
 	inflict func(victim *worker, span time.Duration)
 	timed   bool // span matters
 	forgets bool // the store loses marks that it has acknowledged
+	grave   bool // a restart or a failover: the short run has time for one fault on servers, and draws it from these
 }
 
 // spell is a fault that lasts for its span.
@@ -32,6 +34,11 @@ func jolt(name string, inflict func()) fault {
 
 func (f fault) forgetting() fault {
 	f.forgets = true
+	return f
+}
+
+func (f fault) gravely() fault {
+	f.grave = true
 	return f
 }
 
@@ -106,10 +113,11 @@ type dealer struct {
 	workers, servers deck
 }
 
-func newDealer(a *arena, seed uint64, stream uint64) *dealer {
+func newDealer(a *arena, seed, stream uint64) *dealer {
+	onServers := slices.DeleteFunc(slices.Clone(a.site.faults), func(f fault) bool { return !f.grave && !*soak })
 	return &dealer{
 		dice: rand.New(rand.NewPCG(seed, stream)), arena: a,
-		workers: deck{all: workerFaults}, servers: deck{all: a.site.faults},
+		workers: deck{all: workerFaults}, servers: deck{all: onServers},
 	}
 }
 

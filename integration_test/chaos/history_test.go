@@ -74,9 +74,9 @@ func (h *history) look(see func()) {
 	see()
 }
 
-func (h *history) standingOf(worker int) (s standing) {
-	h.look(func() { s = h.standing[worker] })
-	return s
+func (h *history) standings() (all []standing) {
+	h.look(func() { all = slices.Clone(h.standing[:]) })
+	return all
 }
 
 func (h *history) counts() (grants int64, refusals int) {

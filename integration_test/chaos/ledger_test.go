@@ -12,7 +12,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/joblock/joblock/gormlock"
-	"github.com/joblock/joblock/integration_test/servers"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -26,11 +25,6 @@ type ledgerRow struct {
 	WriteID  int64
 	Previous int64 // the WriteID that it read
 	Fence    int64
-}
-
-// startLedgerServer starts a server that no fault strikes, so it need not sync.
-func startLedgerServer(t *testing.T) *servers.MySQL {
-	return servers.StartMySQL(t, servers.MySQLOptions{Args: []string{"--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0"}})
 }
 
 func (l ledger) create(t *testing.T) {

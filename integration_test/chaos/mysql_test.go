@@ -15,8 +15,12 @@ import (
 
 const errNoSuchConnection = 1094
 
+// unsyncedMySQL hands each commit to the kernel and does not wait for the disk.
+// No fault here takes the kernel down, so none loses a commit.
+var unsyncedMySQL = servers.MySQLOptions{Args: []string{"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--innodb-flush-method=fsync"}}
+
 func startMySQL(t *testing.T) site {
-	m := servers.StartMySQL(t, servers.MySQLOptions{})
+	m := servers.StartMySQL(t, unsyncedMySQL)
 	spec := setups.OfMySQL(t, m)
 	exec := func(statement string) {
 		_, err := m.Admin.Exec(statement)
@@ -40,7 +44,7 @@ func startMySQL(t *testing.T) site {
 	return site{
 		spec: spec, ttl: time.Second, keepsFor: time.Minute,
 		faults: []fault{
-			spell("server killed", func(*worker) func() { return kill(m.Process) }),
+			spell("server killed", func(*worker) func() { return kill(m.Process) }).gravely(),
 			spell("server paused", func(*worker) func() { return pause(m.Process) }),
 			spell("server read-only", func(*worker) func() {
 				exec("SET GLOBAL read_only=ON")

@@ -59,12 +59,12 @@ func startRedis(t *testing.T) site {
 		spell("server restarted empty", func(*worker) func() {
 			require.NoError(t, os.RemoveAll(filepath.Join(r.Dir, "dump.rdb")))
 			return kill(r.Process)
-		}).forgetting(),
+		}).forgetting().gravely(),
 		spell("server restarted from an old snapshot", func(*worker) func() {
 			require.NoError(t, r.Admin.Save(t.Context()).Err())
 			time.Sleep(s.ttl / 2)
 			return kill(r.Process)
-		}).forgetting(),
+		}).forgetting().gravely(),
 	)
 	return s
 }
@@ -95,7 +95,7 @@ func (r replicated) site(t *testing.T, spec setups.Spec) site {
 			heal := begin(r.primary())
 			r.primary() // waits for the promotion
 			heal()
-		})
+		}).gravely()
 	}
 	s := redisSite(t, spec, func() *servers.Redis { return r.primary().Redis })
 	s.waitHealthy = r.waitHealthy

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/joblock/joblock/locker"
@@ -139,3 +140,11 @@ func (s *brittle) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 type unclosed struct{ locker.Session }
 
 func (unclosed) Close() error { return nil }
+
+// careless opens a socket that it never closes.
+type careless struct{ locker.Session }
+
+func (s careless) Close() error {
+	_, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	return errors.Join(err, s.Session.Close())
+}

@@ -22,7 +22,8 @@ const (
 	busyIsTrue      check = "an outage is not reported as busy"
 	outageRiddenOut check = "Do and Once ride out an outage"
 	workResumes     check = "work resumes after a fault"
-	processIsClean  check = "goroutines and connections are gone after Close"
+	goroutinesEnd   check = "no goroutine is left after Close"
+	socketsClose    check = "no socket is left after Close"
 	storeIsClean    check = "claims, watches and leftovers are gone from the store"
 )
 

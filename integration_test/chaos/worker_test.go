@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -44,15 +45,16 @@ type orders struct {
 type stage int64
 
 const (
-	working stage = iota
-	resting       // its jobs have returned, and its Locker is open
-	closed        // so are its Locker and its clients
-	clean         // and it has no goroutine that it did not start with
+	resting stage = iota + 1 // its jobs have returned, and its Locker is open
+	closed                   // its Locker and clients are closed, and their goroutines gone
 )
 
 func TestMain(m *testing.M) {
 	text := os.Getenv(ordersVariable)
 	if text == "" {
+		// This process is the network of every worker and server. With a thread a
+		// core, a busy machine would starve it, and so cut them all off at once.
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2*len(sites)))
 		os.Exit(m.Run())
 	}
 	var o orders
@@ -91,12 +93,11 @@ func (o orders) obey() error {
 		return err
 	}
 	clients.Close()
-	reach(closed)
 	for err := goleak.Find(atStart); err != nil; err = goleak.Find(atStart) {
 		log.Print(err)
 	}
-	reach(clean)
-	<-next
+	reach(closed)
+	<-next // never comes: the arena kills it
 	return nil
 }
 

@@ -17,7 +17,7 @@ const (
 	// lookEvery is how often a holder notes that its lease is still live.
 	lookEvery = 20 * time.Millisecond
 	// A burst is this many callers at once, each taking the hot key this often.
-	burstCallers, burstTurns = 4, 4
+	burstCallers, burstTurns = 4, 8
 )
 
 // A workload is the jobs of one worker.

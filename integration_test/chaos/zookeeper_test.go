@@ -16,6 +16,11 @@ import (
 
 const fastTick = 200 * time.Millisecond
 
+// unsyncedZooKeeper leaves its log to the kernel, as unsyncedMySQL does.
+func unsyncedZooKeeper(tick time.Duration) servers.ZooKeeperOptions {
+	return servers.ZooKeeperOptions{TickTime: tick, Config: []string{"forceSync=no"}}
+}
+
 func zooKeeperSite(tick, ttl time.Duration, nodes ...*servers.ZooKeeper) site {
 	spec := setups.OfZooKeeper(nodes...)
 	return site{
@@ -43,17 +48,17 @@ func zooKeeperSite(tick, ttl time.Duration, nodes ...*servers.ZooKeeper) site {
 }
 
 func startZooKeeper(t *testing.T) site {
-	z := servers.StartZooKeeper(t, servers.ZooKeeperOptions{TickTime: fastTick})
+	z := servers.StartZooKeeper(t, unsyncedZooKeeper(fastTick))
 	s := zooKeeperSite(fastTick, 2*time.Second, z)
 	s.faults = []fault{
-		spell("server killed", func(*worker) func() { return kill(z.Process) }),
+		spell("server killed", func(*worker) func() { return kill(z.Process) }).gravely(),
 		spell("server paused", func(*worker) func() { return pause(z.Process) }),
 	}
 	return s
 }
 
 func startEnsemble(t *testing.T, tick, ttl time.Duration) site {
-	e := servers.StartEnsemble(t, servers.ZooKeeperOptions{TickTime: tick})
+	e := servers.StartEnsemble(t, unsyncedZooKeeper(tick))
 	s := zooKeeperSite(tick, ttl, e.Nodes...)
 	s.waitHealthy = e.WaitHealthy
 	follower := func() *servers.ZooKeeper { return e.Nodes[(slices.Index(e.Nodes, e.Leader())+1)%len(e.Nodes)] }
@@ -73,7 +78,7 @@ func startEnsemble(t *testing.T, tick, ttl time.Duration) site {
 				heal := way.begin(e.Leader())
 				e.Leader() // waits for the election
 				heal()
-			}),
+			}).gravely(),
 			spell("follower "+way.name, func(*worker) func() { return way.begin(follower()) }),
 		)
 	}
