@@ -153,9 +153,9 @@ func (f *fleet) open() *locker.Locker { return f.spec.Open(f.tb, quietLocks) }
 // singleton is the middleware, on a Locker of its own.
 func (f *fleet) singleton() asynq.MiddlewareFunc { return asynqlock.Singleton(f.open()) }
 
-// hold takes key, as another process would.
-func (f *fleet) hold(key string) (release func()) {
-	lease, err := f.open().Lock(f.tb.Context(), key)
+// holdHot takes the key "hot", as another process would.
+func (f *fleet) holdHot() (release func()) {
+	lease, err := f.open().Lock(f.tb.Context(), "hot")
 	require.NoError(f.tb, err)
 	f.tb.Cleanup(func() { _ = lease.Unlock() })
 	return func() { require.NoError(f.tb, lease.Unlock()) }

@@ -122,7 +122,7 @@ func TestShutdownWhileHoldingAndWaitingLosesNothing(t *testing.T) {
 func TestWaitingOnAStockServerUsesUpTheTimeout(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, onRedis())
-	f.hold("hot")
+	f.holdHot()
 	f.enqueue(1, "hot", 0, asynq.MaxRetry(0), asynq.Timeout(time.Second))
 	f.start(stockServer, f.quickConfig(), f.singleton())
 	f.await("the task was archived", func() bool { return f.stats().Archived == 1 })

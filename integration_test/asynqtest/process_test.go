@@ -75,7 +75,7 @@ func (f *fleet) expireTaskLeases() {
 
 func TestKilledWorkersWaitingTasksStillRun(t *testing.T) {
 	onEachStore(t, func(t *testing.T, f *fleet) {
-		release := f.hold("hot")
+		release := f.holdHot()
 		f.enqueue(1, "begun", 0, asynq.MaxRetry(0))
 		f.enqueue(25, "hot", 0, asynq.MaxRetry(0))
 		lastTries := f.enqueued
@@ -105,7 +105,7 @@ func TestKilledWorkersWaitingTasksStillRun(t *testing.T) {
 func TestSignalsStopAndEndRun(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, onRedis())
-	f.hold("hot")
+	f.holdHot()
 	f.enqueue(20, "hot", 0, asynq.MaxRetry(0))
 	worker := f.startProcess()
 	f.awaitResults(f.enqueued)

@@ -19,7 +19,7 @@ import (
 
 func TestOtherKeysRunWhileABacklogWaits(t *testing.T) {
 	onEachStore(t, func(_ *testing.T, f *fleet) {
-		release := f.hold("hot")
+		release := f.holdHot()
 		f.enqueue(30, "hot", time.Millisecond, asynq.MaxRetry(0))
 		f.enqueue(30, "hot", time.Millisecond)
 		for i := range 30 {
@@ -38,7 +38,7 @@ func TestOtherKeysRunWhileABacklogWaits(t *testing.T) {
 func TestSteppingAsideWithRetriesLeftCountsNoFailure(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, onRedis())
-	release := f.hold("hot")
+	release := f.holdHot()
 	f.enqueue(30, "hot", 0, asynq.MaxRetry(1))
 	f.start(lockServer, f.config(), f.singleton())
 	f.await("tasks had stepped aside", func() bool { return f.stepAsides.Load() >= 25 })
@@ -51,7 +51,7 @@ func TestSteppingAsideWithRetriesLeftCountsNoFailure(t *testing.T) {
 
 func TestWaitMayOutlastTheTimeout(t *testing.T) {
 	onEachStore(t, func(_ *testing.T, f *fleet) {
-		release := f.hold("hot")
+		release := f.holdHot()
 		f.enqueue(3, "hot", 0, asynq.MaxRetry(0), asynq.Timeout(3*time.Second))
 		f.enqueue(3, "hot", 0, asynq.Timeout(3*time.Second))
 		f.start(lockServer, f.config(), f.singleton())
@@ -75,7 +75,7 @@ func TestTaskThatWaitedStillHasTimeForItsWork(t *testing.T) {
 func TestTaskOnItsLastRetryIsNotArchivedForWaiting(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, onRedis())
-	release, lock, broken := f.hold("hot"), f.singleton(), errors.New("broken")
+	release, lock, broken := f.holdHot(), f.singleton(), errors.New("broken")
 	f.enqueue(12, "hot", 0, asynq.MaxRetry(1))
 	f.start(lockServer, f.quickConfig(), func(next asynq.Handler) asynq.Handler {
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
@@ -95,7 +95,7 @@ func TestTaskOnItsLastRetryIsNotArchivedForWaiting(t *testing.T) {
 func TestTaskKeepsItsUniquenessWhileAside(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, onRedis())
-	release := f.hold("hot")
+	release := f.holdHot()
 	f.enqueue(1, "hot", 0, asynq.Unique(time.Hour), asynq.MaxRetry(0), asynq.Timeout(3*time.Second), asynq.Retention(time.Hour))
 	f.start(lockServer, f.config(), f.singleton())
 	f.await("the task had stepped aside", func() bool { return f.stepAsides.Load() > 0 })
@@ -154,7 +154,7 @@ func TestStoreOutageBetweenStackedLocksSpendsNoRetry(t *testing.T) {
 
 func TestShutdownDoesNotWaitForWaiters(t *testing.T) {
 	onEachStore(t, func(t *testing.T, f *fleet) {
-		f.hold("hot")
+		f.holdHot()
 		f.enqueue(10, "hot", 0, asynq.MaxRetry(0))
 		f.enqueue(10, "hot", 0)
 		cfg := f.config()
@@ -196,7 +196,7 @@ func TestNearlyFullArchiveLosesNeitherWaitingNorDeadTasks(t *testing.T) {
 	}
 	require.NoError(t, enqueuers.Wait())
 
-	release := f.hold("hot")
+	release := f.holdHot()
 	f.enqueue(30, "hot", 0, asynq.MaxRetry(0))
 	f.start(lockServer, f.config(), f.singleton())
 	f.await("tasks were in the archive", func() bool { return f.stats().Archived >= 15 })

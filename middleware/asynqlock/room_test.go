@@ -30,7 +30,7 @@ func shelveMany(r *room, n int, a absentee) {
 	}
 }
 
-func wantedAfter(r *room, d time.Duration, flooded map[string]bool) int {
+func recalledAfter(r *room, d time.Duration, flooded map[string]bool) int {
 	time.Sleep(d)
 	synctest.Wait()
 	wanted, _ := r.takeWanted(flooded)
@@ -44,7 +44,7 @@ func inRoom(t *testing.T, test func(*testing.T, *room)) {
 func TestKeyWithMostSeatsGivesOneUp(t *testing.T) {
 	inRoom(t, func(t *testing.T, r *room) {
 		_, first := arrive(t, r, "hot", false)
-		wantedAfter(r, standingTime, nil)
+		recalledAfter(r, standingTime, nil)
 		_, second := arrive(t, r, "hot", false)
 		_, third := arrive(t, r, "hot", false)
 		assert.NoError(t, second.Err())
@@ -52,7 +52,7 @@ func TestKeyWithMostSeatsGivesOneUp(t *testing.T) {
 
 		_, other := arrive(t, r, "other", false)
 		assert.NoError(t, second.Err(), "a task alone on its key may only have met a slow store")
-		wantedAfter(r, standingTime, nil)
+		recalledAfter(r, standingTime, nil)
 		assert.ErrorIs(t, context.Cause(second), errNoSeat)
 		assert.NoError(t, errors.Join(first.Err(), other.Err()))
 	})
@@ -64,7 +64,7 @@ func TestRecalledTasksStandOnlyWhileTheKeyMoves(t *testing.T) {
 			arrive(t, r, "hot", true)
 		}
 		assert.Equal(t, 4, r.lines["hot"].waiting)
-		wantedAfter(r, standingTime, nil)
+		recalledAfter(r, standingTime, nil)
 		assert.Equal(t, 2, r.lines["hot"].waiting)
 		_, late := arrive(t, r, "hot", true)
 		assert.ErrorIs(t, context.Cause(late), errNoSeat)
@@ -89,9 +89,9 @@ func TestTaskIsNotRecalledBeforeAsynqHasMovedIt(t *testing.T) {
 	inRoom(t, func(t *testing.T, r *room) {
 		moved := make(chan struct{})
 		r.shelve(absentee{key: "hot", moved: moved})
-		assert.Zero(t, wantedAfter(r, time.Second, nil))
+		assert.Zero(t, recalledAfter(r, time.Second, nil))
 		close(moved)
-		assert.Equal(t, 1, wantedAfter(r, 0, nil))
+		assert.Equal(t, 1, recalledAfter(r, 0, nil))
 	})
 }
 
@@ -103,7 +103,7 @@ func TestRecallsKeepUpWithShortTasks(t *testing.T) {
 			r.begin(g)
 			r.leave(g)
 		}
-		assert.Equal(t, 40+r.seats, wantedAfter(r, r.round, nil))
+		assert.Equal(t, 40+r.seats, recalledAfter(r, r.round, nil))
 	})
 }
 
@@ -113,7 +113,7 @@ func TestStalledKeyGetsOneTaskASecond(t *testing.T) {
 		time.Sleep(2 * stalledAfter)
 		total := 0
 		for range 5 * time.Second / recallTick {
-			n := wantedAfter(r, recallTick, nil)
+			n := recalledAfter(r, recallTick, nil)
 			shelveMany(r, n, absentee{key: "hot"})
 			total += n
 		}
@@ -127,7 +127,7 @@ func TestFloodedArchiveIsLeftAtOnce(t *testing.T) {
 		shelveMany(r, 30, absentee{key: "hot", queue: "q", archived: true})
 		_, archives := r.takeWanted(nil)
 		assert.Equal(t, map[string]bool{"q": true}, archives)
-		assert.Equal(t, 30, wantedAfter(r, 0, archives))
+		assert.Equal(t, 30, recalledAfter(r, 0, archives))
 	})
 }
 
@@ -142,9 +142,9 @@ func TestIdleKeysLeaveNothingBehind(t *testing.T) {
 		for i := range 1000 {
 			shelveMany(r, 1, absentee{key: strconv.Itoa(i)})
 		}
-		assert.Equal(t, r.slots, wantedAfter(r, 0, nil), "keys that serve nobody are tried a few at a time")
-		assert.Equal(t, 1000-r.slots, wantedAfter(r, longestAside, nil))
-		wantedAfter(r, 2*stalledAfter, nil)
+		assert.Equal(t, r.slots, recalledAfter(r, 0, nil), "keys that serve nobody are tried a few at a time")
+		assert.Equal(t, 1000-r.slots, recalledAfter(r, longestAside, nil))
+		recalledAfter(r, 2*stalledAfter, nil)
 		assert.Empty(t, r.lines)
 		assert.Empty(t, r.seated)
 		assert.Zero(t, r.aside)
