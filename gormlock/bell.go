@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/hex"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -20,7 +21,9 @@ const (
 	maxListeners = 8    // each takes a connection from the pool
 
 	hangBell = "GET_LOCK('%[1]s',1)" // a listener may have it for an instant
-	ringBell = "RELEASE_LOCK('%[1]s')"
+	// The server may keep a broken connection, and its bells, long after we gave up on it.
+	rehangBell = "GET_LOCK('%[1]s',0)"
+	ringBell   = "RELEASE_LOCK('%[1]s')"
 	// MySQL rounds a fraction of a second to no wait at all.
 	awaitBell = "SELECT IF(" + hangBell + "," + ringBell + ",0)"
 )
@@ -46,29 +49,34 @@ func (k *clerk) checkBells(c conn) {
 }
 
 func (k *clerk) hang(ctx context.Context, c conn, tickets []*ticket) error {
-	tickets = tickets[:min(len(tickets), maxBells-len(k.bells))]
-	for _, t := range tickets {
-		k.bells[t] = true
+	var actions []string
+	for _, t := range tickets[:min(len(tickets), maxBells-len(k.bells))] {
+		action := hangBell
+		if t.hung {
+			action = rehangBell
+		}
+		k.bells[t], t.hung = true, true
+		actions = append(actions, fmt.Sprintf(action, bellName(t.claim)))
 	}
-	return c.doBells(ctx, hangBell, tickets)
+	return c.doBells(ctx, actions)
 }
 
 func (k *clerk) ring(ctx context.Context, c conn, tickets []*ticket) error {
-	var hung []*ticket
+	var actions []string
 	for _, t := range tickets {
 		if k.bells[t] {
-			hung = append(hung, t)
 			delete(k.bells, t)
+			actions = append(actions, fmt.Sprintf(ringBell, bellName(t.claim)))
 		}
 	}
-	return c.doBells(ctx, ringBell, hung)
+	return c.doBells(ctx, actions)
 }
 
-func (c conn) doBells(ctx context.Context, action string, tickets []*ticket) error {
-	if len(tickets) == 0 {
+func (c conn) doBells(ctx context.Context, actions []string) error {
+	if len(actions) == 0 {
 		return nil
 	}
-	err := c.exec(ctx, "DO "+joined(tickets, ",", func(t *ticket) string { return fmt.Sprintf(action, bellName(t.claim)) }))
+	err := c.exec(ctx, "DO "+strings.Join(actions, ","))
 	if serverError(err) != 0 { // Galera and some proxies have no GET_LOCK
 		return nil
 	}

@@ -43,6 +43,8 @@ type ticket struct {
 	joining bool // a join has been sent and not answered
 	unsure  bool // one was never answered, and may yet arrive
 	joined  bool
+	beaten  bool      // it found its key busy and would not queue, so its row may be deleted at any time
+	hung    bool      // its bell has been hung, perhaps on a connection that has since broken
 	bellDue time.Time // when to hang its bell; zero until that is planned
 	entered time.Time // when it stopped waiting; zero once the row says so
 }
@@ -98,9 +100,7 @@ func (k *clerk) send(ctx context.Context, calls []*call) error {
 	err := k.lane.do(ctx, func(c conn) error { return k.apply(ctx, c, calls, leaving, looks) })
 	if err != nil {
 		for key := range looks {
-			if k.waits[key] != nil {
-				k.polled[key] = true
-			}
+			k.poll(key)
 		}
 	}
 	for _, t := range leaving {
@@ -124,8 +124,8 @@ func (k *clerk) apply(ctx context.Context, c conn, calls []*call, leaving map[*c
 	if len(calls) == 1 && calls[0].Req.kind == opPing {
 		return c.PingContext(ctx)
 	}
-	if c.wary {
-		if err := k.turnAwayBlocked(ctx, c, calls); err != nil {
+	if c.wary() {
+		if err := k.turnAwayBlocked(ctx, c, calls, looks); err != nil {
 			return err
 		}
 	}
@@ -156,21 +156,6 @@ func pending(calls []*call, kind opKind) (found []*call) {
 		}
 	}
 	return found
-}
-
-func (k *clerk) turnAwayBlocked(ctx context.Context, c conn, calls []*call) error {
-	writes := append(pending(calls, opTry), pending(calls, opRelease)...)
-	keys := make([]string, len(writes))
-	for i, w := range writes {
-		keys[i] = w.Req.Key
-	}
-	blocked, err := c.blocked(ctx, keys)
-	for _, w := range writes {
-		if blocked[w.Req.Key] {
-			w.Finish(errBlocked)
-		}
-	}
-	return err
 }
 
 func (k *clerk) ticketFor(c locker.Claim) *ticket {

@@ -62,7 +62,13 @@ func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Sess
 		return nil, fmt.Errorf("the pool is limited to %d connections, and a Locker keeps %d to itself; raise SetMaxOpenConns to %d or more", size, keptConns, keptConns+1)
 	}
 	upkeep, calls := newLane(pool, tables), newLane(pool, tables)
-	err = upkeep.do(ctx, func(c conn) error { return c.prepareSchema(ctx, !s.noMigration) })
+	err = upkeep.do(ctx, func(c conn) error {
+		err := c.prepareSchema(ctx, !s.noMigration)
+		if err == nil && !s.noMigration {
+			_ = c.create(ctx, createFences, fencesTable) // only Guard needs it, and says so
+		}
+		return err
+	})
 	if err == nil {
 		err = calls.do(ctx, func(c conn) error { return c.checkFencing(ctx) })
 	}

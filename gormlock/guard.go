@@ -48,11 +48,11 @@ func Guard(tx *gorm.DB, lease *locker.Lease) error {
 	kind, fence, err := passFence(cmp.Or(tx.Statement.Context, context.Background()), tx.Statement.ConnPool, lease)
 	switch {
 	case serverError(err) == errNoTable:
-		return fmt.Errorf("joblock: Guard: %w; call gormlock.Migrate, or run: %s;", err, createFences)
+		return fmt.Errorf("joblock: Guard: %w; call gormlock.Migrate, or run: %s", err, fmt.Sprintf(createFences, fencesTable))
 	case err != nil:
 		return errors.Join(fmt.Errorf("joblock: Guard %q: %w", lease.Key(), err), lease.Err())
 	case kind != lease.StoreKind():
-		return fmt.Errorf("%w: key %q has been guarded under %s, and this lease is from %s; once no worker uses the old store, run: DELETE FROM %s WHERE lock_key = %s;",
+		return fmt.Errorf("%w: key %q has been guarded under %s, and this lease is from %s; once no worker uses the old store, run: DELETE FROM %s WHERE lock_key = %s",
 			ErrOtherStore, lease.Key(), kind, lease.StoreKind(), fencesTable, literal(lease.Key()))
 	case fence > lease.Fence():
 		return fmt.Errorf("%w: fence %d of key %q has been passed by fence %d", locker.ErrLost, lease.Fence(), lease.Key(), fence)

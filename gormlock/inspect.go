@@ -16,13 +16,13 @@ const (
 	selectAfter = "SELECT lock_key,claim,fence,max_holders,revoked,holder,TIMESTAMPDIFF(MICROSECOND,'1970-01-01',since) " +
 		"FROM %[1]s FORCE INDEX (PRIMARY) WHERE (lock_key=%[2]s AND claim>%[3]s OR lock_key>%[2]s) AND lock_key<=%[4]s " +
 		"AND max_holders>0 AND expires>" + clock + " ORDER BY lock_key,claim LIMIT %[5]d"
-	selectSettings = "SELECT @@innodb_flush_log_at_trx_commit<>1, @@log_bin AND @@sync_binlog<>1"
+	selectSettings = "SELECT @@innodb_flush_log_at_trx_commit<>1, @@log_bin AND @@sync_binlog<>1, @@max_allowed_packet<4194304"
 )
 
 // List takes the lane for one page at a time, so that renewals get their turn.
 func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, error) {
 	lines := map[string][]row{}
-	last := literal(prefix + strings.Repeat("\xff", locker.MaxKeyLen))
+	last := literal(prefix + lastKey)
 	for from := (name{key: prefix}); ; {
 		page, err := s.listAfter(ctx, from, last)
 		if err != nil {
@@ -82,16 +82,19 @@ func (s *session) Revoke(ctx context.Context, key string) error {
 }
 
 func (s *session) Weaknesses(ctx context.Context) (found []string, err error) {
-	var lazyLog, lazyBinlog, noBells bool
+	var lazyLog, lazyBinlog, smallPackets, noBells bool
 	err = s.upkeep.do(ctx, func(c conn) error {
 		noBells = serverError(c.exec(ctx, fmt.Sprintf(awaitBell, bellName(s.cfg.ID)))) != 0
-		return c.QueryRowContext(ctx, selectSettings).Scan(&lazyLog, &lazyBinlog)
+		return c.QueryRowContext(ctx, selectSettings).Scan(&lazyLog, &lazyBinlog, &smallPackets)
 	})
 	if lazyLog {
 		found = append(found, "innodb_flush_log_at_trx_commit is not 1: a crash can forget a lease whose holder still runs")
 	}
 	if lazyBinlog {
 		found = append(found, "sync_binlog is not 1: a crash can forget a lease whose holder still runs")
+	}
+	if smallPackets {
+		found = append(found, "max_allowed_packet is under 4 MiB: many leases on long keys cannot be renewed")
 	}
 	if noBells {
 		found = append(found, "GET_LOCK is not offered: waiters poll")

@@ -6,7 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -15,25 +15,29 @@ import (
 
 // The server's error numbers.
 const (
-	errDatabaseDenied = 1044
-	errAccessDenied   = 1045
-	errNoDatabase     = 1046
-	errBadDatabase    = 1049
-	errBadColumn      = 1054
-	errTableDenied    = 1142
-	errColumnDenied   = 1143
-	errNoTable        = 1146
-	errLockWait       = 1205
-	errDeadlock       = 1213
-	errRowChanged     = 1020 // MariaDB's innodb_snapshot_isolation
+	errRowChanged  = 1020 // MariaDB's innodb_snapshot_isolation
+	errTableDenied = 1142
+	errNoTable     = 1146
+	errLockWait    = 1205
+	errDeadlock    = 1213
 )
 
+// refusals are the errors that waiting cannot mend.
+var refusals = []uint16{
+	1044, errTableDenied, 1143, // no right on the database, table or column
+	1045, 1130, 1698, // wrong password, host or way to log in
+	1820, 1862, // the password has expired
+	3118, 4151, // the account is locked: MySQL, MariaDB
+	1046, 1049, 1054, // no database chosen, no such database, no such column
+}
+
 // Whatever the user's DSN and the server's defaults say, each statement must
-// commit by itself, see only what is committed, and return all its rows.
+// commit by itself, see only what is committed, and return all its rows. A lane
+// is never idle for long, so wait_timeout ends only those of lost processes.
 var setUpConn = []string{
-	"ROLLBACK",
-	"SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES', sql_safe_updates = 0, sql_select_limit = 18446744073709551615, " +
-		"innodb_lock_wait_timeout = 1, lock_wait_timeout = 5",
+	"ROLLBACK AND NO CHAIN NO RELEASE",
+	"SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', sql_safe_updates = 0, " +
+		"sql_select_limit = 18446744073709551615, sql_big_selects = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 5, wait_timeout = 60",
 	"SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 }
 
@@ -45,15 +49,15 @@ type lane struct {
 	tables tables
 	turn   chan struct{} // holds a value while the lane is in use
 
-	conn      *sql.Conn
-	waryUntil time.Time // rows may be locked by someone's open transaction
+	conn     *sql.Conn
+	wariness wariness
 }
 
 // A conn is a lane's connection during one turn.
 type conn struct {
 	*sql.Conn
 	tables
-	wary bool
+	*wariness
 }
 
 func newLane(pool *sql.DB, t tables) *lane {
@@ -70,27 +74,31 @@ func (l *lane) do(ctx context.Context, fn func(conn) error) error {
 		return ctx.Err()
 	}
 	for again := l.conn != nil; ; again = false {
+		wasWary := l.wariness.wary()
 		err := l.connect(ctx)
 		if err == nil {
-			err = fn(conn{Conn: l.conn, tables: l.tables, wary: time.Now().Before(l.waryUntil)})
+			err = fn(conn{Conn: l.conn, tables: l.tables, wariness: &l.wariness})
 		}
-		if err == nil || errors.Is(err, locker.ErrRefused) {
-			return err
+		if err == nil {
+			return nil
 		}
 		number := serverError(err)
-		switch number {
-		case errNoTable:
-			return l.tables.howToCreate(err)
-		case errDatabaseDenied, errAccessDenied, errNoDatabase, errBadDatabase, errBadColumn, errTableDenied, errColumnDenied:
-			return fmt.Errorf("%w: %w", locker.ErrRefused, err)
-		case errLockWait:
-		default: // a server that has turned read-only, too: the address may lead to a new primary
+		if number == errLockWait || errors.Is(err, context.DeadlineExceeded) {
+			l.wariness.beWary()
+		}
+		// A connection keeps the rights that it began with, and its server may
+		// have turned read-only while the address leads to a new primary.
+		if number != errLockWait {
 			l.hangUp()
 		}
-		if number == errLockWait || errors.Is(err, context.DeadlineExceeded) {
-			l.waryUntil = time.Now().Add(10 * time.Second)
-		}
-		if !again || ctx.Err() != nil {
+		switch {
+		case errors.Is(err, locker.ErrRefused):
+			return err
+		case number == errNoTable:
+			return l.tables.howToCreate(err)
+		case slices.Contains(refusals, number):
+			return fmt.Errorf("%w: %w", locker.ErrRefused, err)
+		case !again, ctx.Err() != nil, number == errLockWait && wasWary:
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/joblock/joblock/internal/line"
+	"github.com/joblock/joblock/locker"
 )
 
 // idleRows is how long a key's own row outlives its claims. It is far longer
@@ -35,10 +36,9 @@ const (
 	buryValues = "(%s,%s,0,0,''," + clock + ",%s)"
 	buryUpdate = " ON DUPLICATE KEY UPDATE max_holders=0,expires=VALUES(expires)"
 
-	// Without the hint a small table is scanned, and all its rows locked.
-	deleteRows = "DELETE %[1]s FROM %[1]s FORCE INDEX (PRIMARY) WHERE (%[2]s)%[3]s"
+	deleteRows = "DELETE %s FROM %s WHERE %s%s"
 	ifExpired  = " AND expires<=" + clock
-	updateRows = "UPDATE %s FORCE INDEX (PRIMARY) SET %s WHERE %s"
+	updateRows = "UPDATE %s SET %s WHERE %s"
 
 	selectLines = "SELECT lock_key,claim,fence,max_holders,revoked,TIMESTAMPDIFF(MICROSECOND," + clock + ",expires) " +
 		"FROM %s FORCE INDEX (PRIMARY) WHERE lock_key IN (%s) AND max_holders>0"
@@ -78,13 +78,13 @@ func newLine(rows []row) keyLine {
 // A reading is some keys' lines, and the place of each claim in its own.
 type reading struct {
 	lines  map[string]keyLine
-	places map[string]int
+	places map[name]int
 	sent   time.Time
 }
 
 // find returns the claim's row, if it is in line, and whether it is a holder.
 func (r reading) find(n name) (found row, held, ok bool) {
-	place, ok := r.places[n.claim]
+	place, ok := r.places[n]
 	if !ok {
 		return row{}, false, false
 	}
@@ -108,8 +108,16 @@ func joined[T any](items []T, sep string, text func(T) string) string {
 	return b.String()
 }
 
-func anyOf(names []name) string {
-	return joined(names, " OR ", func(n name) string { return "lock_key=" + literal(n.key) + " AND claim=" + literal(n.claim) })
+// named returns the FROM and WHERE clauses that lock these rows, in order, and no
+// others. A list of conditions would not do, even with FORCE INDEX: when it
+// covers much of the table both servers scan that, and lock every row.
+func (t tables) named(names []name) (from, where string) {
+	if len(names) == 1 {
+		return t.claims, "lock_key=" + literal(names[0].key) + " AND claim=" + literal(names[0].claim)
+	}
+	slices.SortFunc(names, name.compare)
+	list := joined(names, " UNION ALL ", func(n name) string { return "SELECT " + literal(n.key) + " k," + literal(n.claim) + " c" })
+	return "(" + list + ") `named rows` STRAIGHT_JOIN " + t.claims + " FORCE INDEX (PRIMARY)", "lock_key=k AND claim=c"
 }
 
 // after is a time on the server's clock. That stops at the start of a
@@ -149,18 +157,20 @@ func (c conn) delete(ctx context.Context, names []name, condition string) error 
 	if len(names) == 0 {
 		return nil
 	}
-	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, anyOf(names), condition))
+	from, where := c.named(names)
+	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, from, where, condition))
 }
 
 func (c conn) update(ctx context.Context, names []name, assignment string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	return c.exec(ctx, fmt.Sprintf(updateRows, c.claims, assignment, anyOf(names)))
+	from, where := c.named(names)
+	return c.exec(ctx, fmt.Sprintf(updateRows, from, assignment, where))
 }
 
 func (c conn) read(ctx context.Context, keys []string) (reading, error) {
-	r := reading{lines: make(map[string]keyLine, len(keys)), places: make(map[string]int, len(keys)), sent: time.Now()}
+	r := reading{lines: make(map[string]keyLine, len(keys)), places: make(map[name]int, len(keys)), sent: time.Now()}
 	if len(keys) == 0 {
 		return r, nil
 	}
@@ -168,14 +178,14 @@ func (c conn) read(ctx context.Context, keys []string) (reading, error) {
 		var found row
 		var micros int64
 		err := rows.Scan(&found.key, &found.claim, &found.fence, &found.limit, &found.revoked, &micros)
-		found.left = time.Duration(micros) * time.Microsecond
+		found.left = time.Duration(min(max(micros, 0), locker.MaxTTL.Microseconds())) * time.Microsecond // a date typed by hand can overflow
 		r.lines[found.key] = keyLine{rows: append(r.lines[found.key].rows, found)}
 		return err
 	})
 	for key, l := range r.lines {
 		r.lines[key] = newLine(l.rows)
 		for place, found := range l.rows {
-			r.places[found.claim] = place
+			r.places[found.name] = place
 		}
 	}
 	return r, err

@@ -27,12 +27,12 @@ const (
 		"PRIMARY KEY (lock_key, claim))" + tableOptions
 	createMarks = "CREATE TABLE IF NOT EXISTS %s (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, " +
 		"tick BIGINT NOT NULL)" + tableOptions
-	createFences = "CREATE TABLE IF NOT EXISTS " + fencesTable + " (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, " +
+	createFences = "CREATE TABLE IF NOT EXISTS %s (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, " +
 		"kind VARBINARY(64) NOT NULL, fence BIGINT NOT NULL)" + tableOptions
 	tableOptions = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
 
-	probeTables  = "SELECT claim, fence, max_holders, holder, since, expires, revoked, tick FROM %s, %s LIMIT 0"
-	probeFences  = "SELECT 1 FROM " + fencesTable + " LIMIT 0"
+	probeTable   = "SELECT 1 FROM %s LIMIT 0"
+	probeClaims  = "SELECT lock_key,claim,fence,max_holders,holder,since,expires,revoked FROM %s LIMIT 0"
 	selectFormat = "SELECT tick FROM %s WHERE lock_key = ''"
 	insertFormat = "INSERT IGNORE INTO %s (lock_key, tick) VALUES ('', %d)"
 	probeFencing = "SELECT LAST_INSERT_ID(7) = LAST_INSERT_ID()"
@@ -52,11 +52,11 @@ func newTables(name string) (tables, error) {
 }
 
 func (t tables) statements() []string {
-	return []string{fmt.Sprintf(createClaims, t.claims), fmt.Sprintf(createMarks, t.marks), createFences}
+	return []string{fmt.Sprintf(createClaims, t.claims), fmt.Sprintf(createMarks, t.marks), fmt.Sprintf(createFences, fencesTable)}
 }
 
 func (t tables) howToCreate(err error) error {
-	return fmt.Errorf("%w: %w; to create the tables, run: %s;", locker.ErrRefused, err, strings.Join(t.statements(), "; "))
+	return fmt.Errorf("%w: %w; to create the tables, run: %s", locker.ErrRefused, err, strings.Join(t.statements(), "; "))
 }
 
 // Migrate creates the lock table, the table of marks and [Guard]'s, if they are
@@ -69,7 +69,12 @@ func Migrate(db *gorm.DB, opts ...Option) error {
 		ctx := cmp.Or(db.Statement.Context, context.Background())
 		l := newLane(pool, tables)
 		defer l.hangUp()
-		err = l.do(ctx, func(c conn) error { return c.createTables(ctx) })
+		err = l.do(ctx, func(c conn) error {
+			if err := c.prepareSchema(ctx, true); err != nil {
+				return err
+			}
+			return c.create(ctx, createFences, fencesTable)
+		})
 	}
 	if err != nil {
 		return fmt.Errorf("joblock: migrate: %w", err)
@@ -77,34 +82,43 @@ func Migrate(db *gorm.DB, opts ...Option) error {
 	return nil
 }
 
-func (c conn) createTables(ctx context.Context) error {
-	for _, statement := range c.statements() {
-		if err := c.exec(ctx, statement); serverError(err) != 0 {
-			return c.howToCreate(err)
-		} else if err != nil {
-			return err
-		}
+// create needs the right to create the table only if it is missing.
+func (c conn) create(ctx context.Context, statement, table string) error {
+	err := c.exec(ctx, fmt.Sprintf(probeTable, table))
+	if serverError(err) != 0 {
+		err = c.exec(ctx, fmt.Sprintf(statement, table))
 	}
-	return nil
+	if serverError(err) != 0 {
+		return c.howToCreate(err)
+	}
+	return err
 }
 
-// prepareSchema needs the right to create tables only if its own are missing.
-func (c conn) prepareSchema(ctx context.Context, migrate bool) error {
-	err := c.exec(ctx, fmt.Sprintf(probeTables, c.claims, c.marks))
-	switch number := serverError(err); {
-	case migrate && number == errNoTable:
-		err = c.createTables(ctx)
-	case number == errTableDenied: // also said of a missing table, to a user with rights on single tables
-		err = c.howToCreate(err)
-	case migrate && err == nil && serverError(c.exec(ctx, probeFences)) == errNoTable:
-		_ = c.exec(ctx, createFences) // only Guard needs it, and says so
+// prepareSchema reads the format before it touches the lock table, which
+// another format may lay out differently.
+func (c conn) prepareSchema(ctx context.Context, migrate bool) (err error) {
+	if migrate {
+		err = c.create(ctx, createMarks, c.marks)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = c.checkFormat(ctx)
 	}
+	if err == nil && migrate {
+		err = c.create(ctx, createClaims, c.claims)
+	}
+	if err == nil {
+		err = c.exec(ctx, fmt.Sprintf(probeClaims, c.claims))
+	}
+	// This is also said of a missing table, to a user with rights on single tables.
+	if serverError(err) == errTableDenied && !errors.Is(err, locker.ErrRefused) {
+		return c.howToCreate(err)
+	}
+	return err
+}
 
+func (c conn) checkFormat(ctx context.Context) error {
 	var stored int64
-	err = c.QueryRowContext(ctx, fmt.Sprintf(selectFormat, c.marks)).Scan(&stored)
+	err := c.QueryRowContext(ctx, fmt.Sprintf(selectFormat, c.marks)).Scan(&stored)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return c.exec(ctx, fmt.Sprintf(insertFormat, c.marks, format))

@@ -79,8 +79,10 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (renewal loc
 		}
 		names := make([]name, 0, len(claims))
 		for _, claim := range claims {
-			if !blocked[claim.Key] {
-				names = append(names, s.name(claim))
+			if n := s.name(claim); blocked[n] {
+				c.beWary()
+			} else {
+				names = append(names, n)
 			}
 		}
 		// GREATEST, or a renewal that arrives late would shorten a lease.
@@ -96,7 +98,7 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (renewal loc
 			switch {
 			case !ok || found.fence != claim.Fence:
 				renewal.Lost = append(renewal.Lost, claim.ID)
-			case blocked[claim.Key]:
+			case blocked[found.name]:
 				renewal.Missed = append(renewal.Missed, claim.ID)
 			case found.revoked:
 				renewal.Revoked = append(renewal.Revoked, claim.ID)

@@ -71,6 +71,10 @@ type step struct {
 	purged    map[string]bool
 }
 
+func (s *step) turnAway(try *call, t *ticket) {
+	s.withdrawn, s.busy = append(s.withdrawn, t), append(s.busy, try)
+}
+
 // purge reports whether the line has expired claims, and has them deleted.
 func (s *step) purge(key string, l keyLine) bool {
 	if found, ok := s.purged[key]; ok {
@@ -96,6 +100,10 @@ func (k *clerk) answer(try *call, reading reading, next *step) {
 	answer := locker.Answer{Fence: own.fence, Term: locker.Term{Until: reading.sent.Add(own.left), TTL: k.cfg.TTL}}
 	room := l.holders == len(l.rows) && l.holders < t.limit
 	switch {
+	case t.beaten: // its deletion went unanswered, and may land after a grant
+		t.unsure = true
+		next.turnAway(try, t)
+		return
 	case inLine && own.left < k.cfg.TTL/2, !inLine && (room || try.Req.Queue):
 		next.joins = append(next.joins, t)
 		return
@@ -104,7 +112,8 @@ func (k *clerk) answer(try *call, reading reading, next *step) {
 	case next.purge(t.key, l):
 		return
 	case !try.Req.Queue:
-		next.withdrawn, next.busy = append(next.withdrawn, t), append(next.busy, try)
+		t.beaten = t.joined
+		next.turnAway(try, t)
 		return
 	default:
 		answer.Standing, answer.RetryAfter = locker.Waiting, l.soonestExpiry()+time.Millisecond

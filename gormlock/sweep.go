@@ -4,23 +4,30 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
+
+	"github.com/joblock/joblock/locker"
 )
 
 const (
-	sweepPage = 500
+	// A page is so many rows looked at, whether or not any has expired.
+	selectPageEnd = "SELECT lock_key,claim FROM %s FORCE INDEX (PRIMARY) WHERE lock_key>%s ORDER BY lock_key LIMIT 500,1"
 	// A key's own row stays while the key has any other.
-	selectExpired = "SELECT lock_key,claim FROM %[1]s r WHERE lock_key>=%[2]s" + ifExpired +
-		" AND (claim<>'' OR (SELECT COUNT(*) FROM %[1]s o WHERE o.lock_key=r.lock_key AND o.expires>" + clock + ")=0)" +
-		" ORDER BY lock_key,claim LIMIT %[3]d"
+	selectExpired = "SELECT lock_key,claim FROM %[1]s r FORCE INDEX (PRIMARY) WHERE lock_key>%[2]s AND lock_key<=%[3]s" + ifExpired +
+		" AND (claim<>'' OR (SELECT COUNT(*) FROM %[1]s o WHERE o.lock_key=r.lock_key AND o.expires>" + clock + ")=0) LIMIT 1000"
+	selectUnlocked = "SELECT lock_key,claim FROM %s WHERE %s" + skipLocked
 )
+
+// lastKey is a key that none comes after.
+var lastKey = strings.Repeat("\xff", locker.MaxKeyLen)
 
 // sweep deletes the rows of idle keys and of dead processes until the session
 // ends. It starts at once, or short-lived processes would never do their share.
 func (s *session) sweep() {
 	for {
-		for from, more := "", true; more; {
-			from, more = s.sweepFrom(from)
+		for done := ""; done != lastKey; {
+			done = s.sweepAfter(done)
 		}
 		select {
 		case <-time.After(idleRows/4 + rand.N(idleRows/2)):
@@ -30,19 +37,30 @@ func (s *session) sweep() {
 	}
 }
 
-// sweepFrom takes the lane for one page only, so that renewals get their turn.
-func (s *session) sweepFrom(key string) (next string, more bool) {
+// sweepAfter returns the last key that it has dealt with. It takes the lane for
+// one page only, and waits for no row, so that renewals get their turn.
+func (s *session) sweepAfter(key string) (end string) {
 	ctx, cancel := context.WithTimeout(s.life, s.cfg.Timeout)
 	defer cancel()
-	var names []name
-	err := s.upkeep.do(ctx, func(c conn) (err error) {
-		if names, err = c.names(ctx, fmt.Sprintf(selectExpired, c.claims, literal(key), sweepPage)); err != nil {
+	err := s.upkeep.do(ctx, func(c conn) error {
+		ends, err := c.names(ctx, fmt.Sprintf(selectPageEnd, c.claims, literal(key)))
+		if err != nil {
 			return err
 		}
-		return c.delete(ctx, names, ifExpired)
+		end = append(ends, name{key: lastKey})[0].key
+		expired, err := c.names(ctx, fmt.Sprintf(selectExpired, c.claims, literal(key), literal(end)))
+		if err != nil || len(expired) == 0 {
+			return err
+		}
+		from, where := c.named(expired)
+		free, err := c.names(ctx, fmt.Sprintf(selectUnlocked, from, where))
+		if err != nil {
+			return err
+		}
+		return c.delete(ctx, free, ifExpired)
 	})
-	if err != nil || len(names) < sweepPage { // renewal reports a server's trouble
-		return "", false
+	if err != nil { // renewal reports a server's trouble
+		return lastKey
 	}
-	return names[len(names)-1].key, true
+	return end
 }

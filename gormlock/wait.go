@@ -39,6 +39,13 @@ func (k *clerk) stopWaiting(t *ticket) {
 	}
 }
 
+// poll has the key looked at until a bell covers it or nobody here waits for it.
+func (k *clerk) poll(key string) {
+	if k.waits[key] != nil {
+		k.polled[key] = true
+	}
+}
+
 // admit lets in the key's waiters whose turn has come, and listens for the turn
 // of the first of the rest. It reports false if the key must be read again.
 func (k *clerk) admit(key string, reading reading, next *step) bool {
@@ -58,7 +65,7 @@ func (k *clerk) admit(key string, reading reading, next *step) bool {
 			k.cfg.Recheck()
 			k.stopWaiting(t)
 		default:
-			first = min(first, reading.places[t.claim])
+			first = min(first, reading.places[t.name])
 		}
 	}
 	if len(w.tickets) == 0 {
@@ -81,7 +88,7 @@ func (k *clerk) admit(key string, reading reading, next *step) bool {
 	if k.listenTo(key, w, others) {
 		delete(k.polled, key)
 	} else {
-		k.polled[key] = true
+		k.poll(key)
 	}
 	return true
 }

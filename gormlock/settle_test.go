@@ -1,0 +1,50 @@
+package gormlock
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/joblock/joblock/locker"
+)
+
+// A renewal of an expired row may be about to commit, so a claim must not enter
+// past one, nor be called busy because of one, until it has been deleted.
+func TestNoAnswerRestsOnAnExpiredRow(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		require.NoError(t, flag.Set("rapid.seed", "1"))
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		limit := rapid.IntRange(1, 4).Draw(t, "limit")
+		ahead := rapid.SliceOfN(rapid.SampledFrom([]time.Duration{0, time.Second}), limit, 8).Draw(t, "time left to those ahead")
+		claim := locker.Claim{ID: 1, Key: "key", Limit: limit, Queue: rapid.Bool().Draw(t, "queue")}
+		k := newClerk(&session{cfg: locker.SessionConfig{ID: "SELF", TTL: time.Second}}, nil)
+		own := k.ticketFor(claim)
+
+		rows := []row{{name: own.name, fence: 100, limit: limit, left: time.Second}}
+		var expired []name
+		for i, left := range ahead {
+			rows = append(rows, row{name: name{"key", fmt.Sprint(i)}, fence: int64(i + 1), limit: limit, left: left})
+			if left == 0 {
+				expired = append(expired, rows[i+1].name)
+			}
+		}
+		if len(expired) == 0 {
+			rows[1].left, expired = 0, []name{rows[1].name}
+		}
+		l := newLine(rapid.Permutation(rows).Draw(t, "order read"))
+		require.Equal(t, own.name, l.rows[len(ahead)].name)
+
+		var next step
+		try := &call{Req: op{kind: opTry, Claim: claim}}
+		k.answer(try, reading{lines: map[string]keyLine{"key": l}, places: map[name]int{own.name: len(ahead)}}, &next)
+		assert.False(t, try.Finished())
+		assert.Empty(t, next.busy)
+		assert.Equal(t, expired, next.expired)
+	})
+}
