@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -72,7 +73,7 @@ func argumentCount(least, most int) cobra.PositionalArgs {
 type duration time.Duration
 
 func (d *duration) Set(s string) error {
-	scale := time.Duration(1)
+	scale := int64(1)
 	number, inDays := strings.CutSuffix(s, "d")
 	if _, err := strconv.ParseFloat(number, 64); err == nil && inDays {
 		s, scale = number+"h", 24
@@ -80,10 +81,10 @@ func (d *duration) Set(s string) error {
 		s += "s"
 	}
 	parsed, err := time.ParseDuration(s)
-	if err != nil || parsed < 0 || parsed*scale/scale != parsed {
+	if err != nil || parsed < 0 || int64(parsed) > math.MaxInt64/scale {
 		return errors.New("not a duration")
 	}
-	*d = duration(parsed * scale)
+	*d = duration(int64(parsed) * scale)
 	return nil
 }
 

@@ -78,7 +78,9 @@ func TestEachWayAWaitEndsIsTimedAndLeavesNoWaiter(t *testing.T) {
 		require.NoError(t, err)
 		cancelled, cancel := context.WithCancel(ctx)
 		time.AfterFunc(3*time.Second, cancel)
-		go func() { assert.NoError(t, o.Do(ctx, "k", nothing, locker.SkipIfBusy(), locker.WaitAtMost(time.Second))) }()
+		go func() {
+			assert.NoError(t, o.Do(ctx, "k", nothing, locker.SkipIfBusy(), locker.WaitAtMost(time.Second)))
+		}()
 		go func() { assert.ErrorIs(t, o.Do(ctx, "k", nothing, locker.WaitAtMost(2*time.Second)), locker.ErrBusy) }()
 		go func() { assert.ErrorIs(t, o.Do(cancelled, "k", nothing), context.Canceled) }()
 		go func() { assert.NoError(t, o.Do(ctx, "k", nothing)) }()
