@@ -2,6 +2,7 @@ package zklock
 
 import (
 	"encoding/binary"
+	"io"
 	"net"
 	"time"
 
@@ -63,7 +64,7 @@ func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, e
 		l.hangUp()
 	default:
 	}
-	return &handshake{Conn: socket, link: l, sent: time.Now()}, nil
+	return &handshake{Conn: socket, link: l, sent: time.Now(), ending: l.lapse(time.Now())}, nil
 }
 
 // A handshake is a connection that reads the granted timeout out of the
@@ -71,9 +72,10 @@ func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, e
 // for that reply, which the client sets at several session timeouts.
 type handshake struct {
 	net.Conn
-	link  *link
-	sent  time.Time
-	reply []byte // length, protocol version, timeout in milliseconds, session ID
+	link   *link
+	sent   time.Time
+	ending bool
+	reply  []byte // length, protocol version, timeout in milliseconds, session ID
 }
 
 const (
@@ -82,6 +84,21 @@ const (
 	replyHead        = 20
 	maxReplyLen      = 1 << 10
 )
+
+// closeSession is a whole request: its length, a number and operation -11.
+const closeSession = "\x00\x00\x00\x08" + "\x7f\xff\xff\xff" + "\xff\xff\xff\xf5"
+
+// Write follows the request to resume a lapsed session with one to close it,
+// which frees its keys at once. The client would wait for the reply first, and
+// if replies are being lost, each attempt would only renew the session.
+func (h *handshake) Write(p []byte) (int, error) {
+	n, err := h.Conn.Write(p)
+	if err == nil && h.ending {
+		h.ending = false
+		_, err = io.WriteString(h.Conn, closeSession)
+	}
+	return n, err
+}
 
 // Read refuses a reply in some other protocol. The client would allocate
 // whatever length it seems to give, and panic at a timeout of zero.

@@ -17,6 +17,7 @@ type lease struct {
 	granted time.Duration // the shortest timeout that any server has granted the session
 	from    time.Time     // the leader has heard of the session since then
 	beats   []beat        // acknowledged, and not yet known to be passed on
+	lapsed  bool          // it ran out while the link was down, and the session is to be ended
 }
 
 type beat struct{ sent, acked time.Time }
@@ -42,7 +43,17 @@ func (s *lease) period() time.Duration {
 	return s.gap() / ((s.gap() + most - 1) / most)
 }
 
+// lapse reports whether the lease has run out, so that every holder has been
+// told. If so, no beat that is acknowledged late revives it.
+func (s *lease) lapse(now time.Time) bool {
+	s.lapsed = s.lapsed || s.granted > 0 && now.Sub(s.from) > s.granted
+	return s.lapsed
+}
+
 func (s *lease) acknowledged(b beat) {
+	if s.lapsed {
+		return
+	}
 	for len(s.beats) > 0 && b.sent.Sub(s.beats[0].acked) >= s.gap() {
 		s.from, s.beats = s.beats[0].sent, s.beats[1:]
 	}

@@ -34,8 +34,7 @@ type link struct {
 	socket   net.Conn
 	up       bool
 	changed  chan struct{} // closed and replaced when up or failures changes
-	downAt   time.Time
-	failures int // attempts to connect since it was last up
+	failures int           // attempts to connect since it was last up
 	lastErr  error
 	expired  bool
 	calls    int       // in flight
@@ -74,11 +73,11 @@ func (l *link) noteState(e zk.Event) {
 	defer l.mu.Unlock()
 	switch {
 	case e.State == zk.StateHasSession:
-		l.up, l.failures = true, 0
+		l.up, l.failures, l.expired = true, 0, l.lapsed
 	case e.State == zk.StateExpired:
 		l.expired = true
 	case e.State == zk.StateDisconnected && l.up:
-		l.up, l.downAt = false, time.Now()
+		l.up = false
 	case e.State == zk.StateDisconnected:
 		l.failures, l.lastErr = l.failures+1, fmt.Errorf("%s gave no session: it has no quorum, has too many connections, or does not speak this protocol", e.Server)
 	default:
@@ -99,7 +98,7 @@ func (l *link) announce() {
 func (l *link) dead() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.expired || !l.up && !l.downAt.IsZero() && time.Since(l.downAt) > 2*l.granted
+	return l.expired || !l.up && l.lapse(time.Now()) && time.Since(l.from) > 2*l.granted
 }
 
 // watchdog ends calls that get no answer, which the client would let hang for

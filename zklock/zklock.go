@@ -83,10 +83,11 @@ func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Sess
 
 // addresses also takes the usual "a:2181,b:2181" as one string.
 func addresses(servers []string) (addrs []string, err error) {
-	for _, server := range strings.FieldsFunc(strings.Join(servers, ","), func(r rune) bool { return r == ',' || r == ' ' }) {
-		if strings.ContainsAny(server, "/@") { // not quoted: it may have a password
-			return nil, errors.New("a server's address is host or host:port; give a path to WithRoot, and a password to WithAuth")
-		}
+	list := strings.Join(servers, ",")
+	if strings.ContainsAny(list, "/@") { // not quoted: it may have a password
+		return nil, errors.New("a server's address is host or host:port; give a path to WithRoot, and a password to WithAuth")
+	}
+	for _, server := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
 		host, port, err := net.SplitHostPort(server)
 		if err != nil {
 			host, port = strings.Trim(server, "[]"), strconv.Itoa(zk.DefaultPort)
