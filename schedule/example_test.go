@@ -16,7 +16,7 @@ func Example() {
 	defer stop()
 	locks, err := locker.Open(ctx, memlock.New()) // or redislock.New(rdb), gormlock.New(db), zklock.New(servers)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer func() { _ = locks.Close() }()
 
@@ -28,7 +28,7 @@ func Example() {
 		return nil
 	}, schedule.CatchUp(time.Hour), schedule.Locking(locker.HoldAtMost(time.Minute)))
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(s.Run(ctx))
 	// Output:

@@ -17,12 +17,12 @@ import (
 func ExampleNewScheduler() {
 	embedded, err := miniredis.Run()
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer embedded.Close()
 	locks, err := locker.Open(context.Background(), memlock.New())
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer func() { _ = locks.Close() }()
 
