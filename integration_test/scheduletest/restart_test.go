@@ -35,8 +35,8 @@ func TestThreeSchedulersEnqueueEachTickOnceWhileRestartedInTurn(t *testing.T) {
 			replicas = append(replicas, startReplica(t, orders{Store: url, Name: name, Spec: "@every 1s", Zone: zone, TTL: locker.DefaultTTL, Enqueue: true}))
 		}
 		first := time.Now().Truncate(time.Second).Add(time.Second)
-		for i, offset := range []time.Duration{-5, 0, 1, 3, 8, 20} {
-			time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second + offset*time.Millisecond)))
+		for i, ms := range []int{-5, 0, 1, 3, 8, 20} {
+			time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second + time.Duration(ms)*time.Millisecond)))
 			stopCleanly(t, replicas[i%3])
 			replicas[i%3].Start()
 		}
