@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,14 +23,14 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 			return err
 		}
 		lines := map[string]string{} // a scan may return a field twice
-		scan := client.HScan(ctx, s.server.hash, 0, pattern(prefix), 2000).Iterator()
-		for scan.Next(ctx) {
-			field := scan.Val()
-			scan.Next(ctx)
-			lines[field] = scan.Val()
-		}
-		if err := scan.Err(); err != nil {
-			return err
+		for cursor, more := uint64(0), true; more; more = cursor != 0 {
+			var page []string
+			if page, cursor, err = client.HScan(ctx, s.server.hash, cursor, pattern(prefix), 2000).Result(); err != nil {
+				return err
+			}
+			for pair := range slices.Chunk(page, 2) {
+				lines[pair[0]] = pair[1]
+			}
 		}
 		for field, line := range lines {
 			for row := range strings.Lines(line) {

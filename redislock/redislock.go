@@ -132,5 +132,8 @@ func (s *server) on(ctx context.Context, fn func(*redis.Client) error) error {
 	case s.cluster != nil: // a node's own client follows no redirection
 		s.cluster.ReloadState(ctx)
 	}
+	if err == context.DeadlineExceeded { //nolint:errorlint // only the bare error says nothing of its own
+		return fmt.Errorf("no answer from the server: %w", err)
+	}
 	return err
 }

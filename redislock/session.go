@@ -17,6 +17,8 @@ const (
 	// renewAtLeast bounds the time between renewals whatever the lease time,
 	// so that a holder takes its lease up again well within the shortest pause.
 	renewAtLeast = 2 * time.Second
+	// subscribeWait is how long Open waits for the subscription, without which locks still work.
+	subscribeWait = time.Second
 	// deafPoll is how often a waiter asks while the session cannot subscribe.
 	deafPoll = 100 * time.Millisecond
 )
@@ -63,7 +65,7 @@ func openSession(ctx context.Context, store *Store, server *server, cfg locker.S
 	life, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	// Until the subscription stands, a newcomer could not tell a flush from first use.
-	subscribing, settled := context.WithCancel(ctx)
+	subscribing, settled := context.WithTimeout(ctx, subscribeWait)
 	s.background.Go(func() { s.listen(life, settled) })
 	s.background.Go(func() { s.sweep(life) })
 	<-subscribing.Done()
