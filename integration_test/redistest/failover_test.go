@@ -19,17 +19,27 @@ type group struct {
 	isolate, heal func(*servers.RedisNode)
 }
 
+// starting bounds the set-ups that start at once. Polling them all would starve
+// the proxies and the Lockers of other tests, which share this process.
+var starting = make(chan struct{}, 3)
+
+func inTurn[S any](t *testing.T, start func(servers.TB, servers.FailoverOptions) S, opts servers.FailoverOptions) S {
+	starting <- struct{}{}
+	defer func() { <-starting }()
+	return start(t, opts)
+}
+
 func onEachGroup(t *testing.T, test func(group)) {
 	t.Parallel()
 	t.Run("Sentinel", func(t *testing.T) {
 		t.Parallel()
-		s := servers.StartSentinel(t, servers.FailoverOptions{})
+		s := inTurn(t, servers.StartSentinel, servers.FailoverOptions{})
 		r := newRig(t, setups.OfSentinel(s)).inUse()
 		test(group{r, slices.Concat(s.Nodes, s.Sentinels), s.Primary, s.Isolate, s.Heal})
 	})
 	t.Run("Cluster", func(t *testing.T) {
 		t.Parallel()
-		c := servers.StartCluster(t, servers.FailoverOptions{})
+		c := inTurn(t, servers.StartCluster, servers.FailoverOptions{})
 		r := newRig(t, setups.OfCluster(c)).inUse()
 		test(group{r, c.Nodes, func() *servers.RedisNode { return c.Primary(r.hash) }, c.Isolate, c.Heal})
 	})

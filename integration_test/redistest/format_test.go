@@ -100,3 +100,17 @@ func TestWhatDeadProcessesLeaveIsSwept(t *testing.T) {
 	require.NoError(t, l.Close())
 	assert.ElementsMatch(t, kept, server.Admin.HKeys(r.ctx, r.hash).Val())
 }
+
+func TestListReadsEveryPage(t *testing.T) {
+	t.Parallel()
+	r, server := standalone(t, servers.RedisOptions{})
+	const keys = 5000
+	var lines []any
+	for i := range keys {
+		lines = append(lines, fmt.Sprint("k:", i), fmt.Sprintf("%s.%d 1 1 %d 1 h\n", otherSession, i, time.Now().Add(time.Hour).UnixMilli()))
+	}
+	require.NoError(t, server.Admin.HSet(r.ctx, r.hash, lines...).Err())
+	infos, err := r.open().List(r.ctx, "")
+	require.NoError(t, err)
+	assert.Len(t, infos, keys)
+}

@@ -88,6 +88,6 @@ func TestTenProcessesOpenAnEmptyStoreAtOnce(t *testing.T) {
 		})
 	}
 	opening.Wait()
-	assert.EqualValues(t, 10, r.subscribers(server))
+	r.until("all to subscribe", func() bool { return r.subscribers(server) == 10 })
 	assert.Negative(t, r.pauseLeft(server))
 }

@@ -62,9 +62,9 @@ func (r *rig) open(opts ...locker.Option) *locker.Locker {
 }
 
 // openApart is open, with a network of its own.
-func (r *rig) openApart(opts ...locker.Option) (*locker.Locker, *servers.Network) {
+func (r *rig) openApart() (*locker.Locker, *servers.Network) {
 	network := servers.NewNetwork(r)
-	return r.openStore(r.spec.Through(network).Store(r), opts...), network
+	return r.openStore(r.spec.Through(network).Store(r)), network
 }
 
 func (r *rig) openStore(store locker.Store, opts ...locker.Option) *locker.Locker {

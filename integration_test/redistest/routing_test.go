@@ -28,7 +28,7 @@ func TestClientsThatReadFromReplicasAskOnlyThePrimary(t *testing.T) {
 	t.Parallel()
 	t.Run("Sentinel", func(t *testing.T) {
 		t.Parallel()
-		s := servers.StartSentinel(t, servers.FailoverOptions{FailAfter: patience})
+		s := inTurn(t, servers.StartSentinel, servers.FailoverOptions{FailAfter: patience})
 		newRig(t, setups.OfSentinel(s)).inUse().requireOnlyThePrimaryIsAsked(s.Replica().Redis, func() redis.UniversalClient {
 			opts := s.Options()
 			opts.RouteRandomly = true
@@ -37,7 +37,7 @@ func TestClientsThatReadFromReplicasAskOnlyThePrimary(t *testing.T) {
 	})
 	t.Run("Cluster with the least rights", func(t *testing.T) {
 		t.Parallel()
-		c := servers.StartCluster(t, servers.FailoverOptions{})
+		c := inTurn(t, servers.StartCluster, servers.FailoverOptions{})
 		r := newRig(t, setups.OfCluster(c)).inUse()
 		for _, n := range c.Nodes {
 			rules := strings.Fields(leastRights + " +cluster|shards +cluster|slots +readonly on >secret")
@@ -55,7 +55,7 @@ func TestClientsThatReadFromReplicasAskOnlyThePrimary(t *testing.T) {
 
 func TestJobSurvivesTheMigrationOfItsSlot(t *testing.T) {
 	t.Parallel()
-	c := servers.StartCluster(t, servers.FailoverOptions{})
+	c := inTurn(t, servers.StartCluster, servers.FailoverOptions{})
 	r := newRig(t, setups.OfCluster(c)).inUse()
 	from, to := c.Primary(r.hash), c.Nodes[0]
 	if from == to {
