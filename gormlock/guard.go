@@ -20,10 +20,10 @@ const (
 // ErrOtherStore means that [Guard] has seen the key under another kind of store.
 var ErrOtherStore = errors.New("joblock: fences of different kinds of store do not compare")
 
-// Guard, called first in a transaction, makes that transaction safe from a
-// holder that was frozen or cut off. It fails with [locker.ErrLost] if the lease
-// has ended or a later holder of the key has passed it, and makes later holders
-// wait until this transaction ends. After any error, roll back.
+// Guard makes a transaction safe from a holder that was frozen or cut off, if it
+// is called first in that transaction. It fails with [locker.ErrLost] if the
+// lease has ended or a later holder of the key has passed it, and makes later
+// holders wait until this transaction ends. After any error, roll back.
 //
 // The lease must be exclusive, and may come from any store. Unless that is a
 // gormlock Store on this database, call [Migrate] first.
