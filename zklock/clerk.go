@@ -14,8 +14,8 @@ import (
 )
 
 // maxPathBytes caps the paths of one session's nodes. ZooKeeper lists them all
-// in the transaction that ends the session, and at 2 MB no server can read that
-// back: the ensemble stops serving everyone.
+// in the transaction that ends the session, and past 2 MB that disrupts the
+// ensemble, for other clients too.
 const maxPathBytes = 1900 << 10
 
 var errSessionFull = errors.New("this Locker holds or awaits as many keys as one ZooKeeper session can bear: use shorter keys, or more Lockers")

@@ -64,7 +64,10 @@ func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, e
 		l.hangUp()
 	default:
 	}
-	return &handshake{Conn: socket, link: l, sent: time.Now(), ending: l.lapse(time.Now())}, nil
+	if l.lapse(time.Now()) {
+		return farewell{socket, l}, nil
+	}
+	return &handshake{Conn: socket, link: l, sent: time.Now()}, nil
 }
 
 // A handshake is a connection that reads the granted timeout out of the
@@ -72,10 +75,9 @@ func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, e
 // for that reply, which the client sets at several session timeouts.
 type handshake struct {
 	net.Conn
-	link   *link
-	sent   time.Time
-	ending bool
-	reply  []byte // length, protocol version, timeout in milliseconds, session ID
+	link  *link
+	sent  time.Time
+	reply []byte // length, protocol version, timeout in milliseconds, session ID
 }
 
 const (
@@ -84,21 +86,6 @@ const (
 	replyHead        = 20
 	maxReplyLen      = 1 << 10
 )
-
-// closeSession is a whole request: its length, a number and operation -11.
-const closeSession = "\x00\x00\x00\x08" + "\x7f\xff\xff\xff" + "\xff\xff\xff\xf5"
-
-// Write follows the request to resume a lapsed session with one to close it,
-// which frees its keys at once. The client would wait for the reply first, and
-// if replies are being lost, each attempt would only renew the session.
-func (h *handshake) Write(p []byte) (int, error) {
-	n, err := h.Conn.Write(p)
-	if err == nil && h.ending {
-		h.ending = false
-		_, err = io.WriteString(h.Conn, closeSession)
-	}
-	return n, err
-}
 
 // Read refuses a reply in some other protocol. The client would allocate
 // whatever length it seems to give, and panic at a timeout of zero.
@@ -127,4 +114,37 @@ func (h *handshake) Read(p []byte) (int, error) {
 	defer h.link.mu.Unlock()
 	h.link.grant(timeout, h.sent)
 	return n, err
+}
+
+// A farewell is the connection of a lapsed session. It follows the request to
+// resume the session with one to close it, which frees its keys at once. The
+// client would wait for the reply first, and if replies are being lost, each
+// attempt would only renew the session.
+type farewell struct {
+	net.Conn
+	link *link
+}
+
+// closeSession is a whole request: its length, its number and operation -11.
+const closeSession = "\x00\x00\x00\x08" + "\x00\x00\x00\x01" + "\xff\xff\xff\xf5"
+
+func (f farewell) Write(p []byte) (int, error) {
+	n, err := f.Conn.Write(p)
+	if err == nil {
+		_, err = io.WriteString(f.Conn, closeSession)
+	}
+	return n, err
+}
+
+// Read waits for the server to hang up, and gives the client nothing.
+func (f farewell) Read([]byte) (int, error) {
+	if err := f.SetReadDeadline(time.Now().Add(handshakeTimeout)); err != nil {
+		return 0, err
+	}
+	if answered, _ := io.Copy(io.Discard, f.Conn); answered > 0 { // a server without a quorum says nothing
+		f.link.mu.Lock()
+		defer f.link.mu.Unlock()
+		f.link.expired = true
+	}
+	return 0, io.EOF
 }

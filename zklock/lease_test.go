@@ -74,7 +74,7 @@ func TestResumingASessionRenewsNothingAndCanOnlyShortenIt(t *testing.T) {
 
 func TestLateBeatDoesNotReviveALapsedLease(t *testing.T) {
 	start := time.Now()
-	at := func(seconds time.Duration) time.Time { return start.Add(seconds * time.Second) }
+	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
 	var s lease
 	assert.False(t, s.lapse(start), "there is no session yet")
 	s.grant(10*time.Second, start)

@@ -73,7 +73,7 @@ func (l *link) noteState(e zk.Event) {
 	defer l.mu.Unlock()
 	switch {
 	case e.State == zk.StateHasSession:
-		l.up, l.failures, l.expired = true, 0, l.lapsed
+		l.up, l.failures = true, 0
 	case e.State == zk.StateExpired:
 		l.expired = true
 	case e.State == zk.StateDisconnected && l.up:
