@@ -73,14 +73,14 @@ func startEnsemble(t *testing.T, tick, ttl time.Duration) site {
 			return func() { e.Heal(z) }
 		}},
 	} {
-		s.faults = append(s.faults,
-			jolt("failover, leader "+way.name, func() {
-				heal := way.begin(e.Leader())
-				e.Leader() // waits for the election
-				heal()
-			}).gravely(),
-			spell("follower "+way.name, func(*worker) func() { return way.begin(follower()) }),
-		)
+		failover := jolt("failover, leader "+way.name, func() {
+			heal := way.begin(e.Leader())
+			e.Leader() // waits for the election
+			heal()
+		})
+		// A silent leader is given up after five ticks, which at the default is too long for the short run.
+		failover.grave = way.name == "killed" || tick == fastTick
+		s.faults = append(s.faults, failover, spell("follower "+way.name, func(*worker) func() { return way.begin(follower()) }))
 	}
 	return s
 }
