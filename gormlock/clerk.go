@@ -198,15 +198,31 @@ func (k *clerk) leave(ctx context.Context, c conn, tickets []*ticket) error {
 	return k.ring(ctx, c, tickets)
 }
 
-func (k *clerk) join(ctx context.Context, c conn, tickets []*ticket) error {
+// join puts the tickets in line. A key's own row outlasts all its others, so if
+// every row of the statement was new, each claim is alone in its line: then it
+// puts those lines in r, and they need not be read.
+func (k *clerk) join(ctx context.Context, c conn, tickets []*ticket, r reading) error {
+	if len(tickets) == 0 {
+		return nil
+	}
+	firstTime := true
 	for _, t := range tickets {
 		t.unsure, t.joining = t.unsure || t.joining, true
+		firstTime = firstTime && !t.unsure && !t.joined
 	}
-	if err := c.join(ctx, tickets, k.cfg.Holder, k.cfg.TTL); err != nil {
+	result, err := c.join(ctx, tickets, k.cfg.Holder, k.cfg.TTL)
+	if err != nil {
 		return err
 	}
+	// A new row counts once, and a changed one twice. The driver fails neither call.
+	count, _ := result.RowsAffected()
+	fence, _ := result.LastInsertId()
 	for _, t := range tickets {
 		t.joining, t.joined = false, true
+		if firstTime && count == 2*int64(len(tickets)) && fence > 0 {
+			r.lines[t.key] = keyLine{rows: []row{{name: t.name, fence: fence, limit: t.limit, left: k.cfg.TTL}}, holders: 1}
+			r.places[t.name] = 0
+		}
 	}
 	return nil
 }

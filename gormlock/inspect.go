@@ -16,7 +16,7 @@ const (
 	selectAfter = "SELECT lock_key,claim,fence,max_holders,revoked,holder,TIMESTAMPDIFF(MICROSECOND,'1970-01-01',since) " +
 		"FROM %[1]s FORCE INDEX (PRIMARY) WHERE (lock_key=%[2]s AND claim>%[3]s OR lock_key>%[2]s) AND lock_key<=%[4]s " +
 		"AND max_holders>0 AND expires>" + clock + " ORDER BY lock_key,claim LIMIT %[5]d"
-	selectSettings = "SELECT @@innodb_flush_log_at_trx_commit<>1, @@log_bin AND @@sync_binlog<>1, @@max_allowed_packet<4194304"
+	selectSettings = "SELECT @@innodb_flush_log_at_trx_commit<>1, @@log_bin AND @@sync_binlog<>1, @@max_allowed_packet<8388608"
 )
 
 // List takes the lane for one page at a time, so that renewals get their turn.
@@ -68,8 +68,8 @@ func (s *session) listAfter(ctx context.Context, from name, last string) (page [
 
 func (s *session) Revoke(ctx context.Context, key string) error {
 	return s.upkeep.do(ctx, func(c conn) error {
-		reading, err := c.read(ctx, []string{key})
-		if err != nil {
+		reading := newReading(1)
+		if err := c.read(ctx, reading, []string{key}); err != nil {
 			return err
 		}
 		live := newLine(slices.DeleteFunc(reading.lines[key].rows, func(r row) bool { return r.left <= 0 }))
@@ -94,7 +94,7 @@ func (s *session) Weaknesses(ctx context.Context) (found []string, err error) {
 		found = append(found, "sync_binlog is not 1: a crash can forget a lease whose holder still runs")
 	}
 	if smallPackets {
-		found = append(found, "max_allowed_packet is under 4 MiB: many leases on long keys cannot be renewed")
+		found = append(found, "max_allowed_packet is under 8 MiB: many leases on long keys cannot be renewed")
 	}
 	if noBells {
 		found = append(found, "GET_LOCK is not offered: waiters poll")

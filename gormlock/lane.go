@@ -132,13 +132,18 @@ func (l *lane) hangUp() {
 	}
 }
 
-// exec runs a statement again if it was a deadlock's victim. Rows are taken in
-// key order, but gaps cannot be.
 func (c conn) exec(ctx context.Context, statement string) error {
+	_, err := c.write(ctx, statement)
+	return err
+}
+
+// write runs a statement again if it was a deadlock's victim. Rows are taken in
+// key order, but gaps cannot be.
+func (c conn) write(ctx context.Context, statement string) (sql.Result, error) {
 	for {
-		_, err := c.ExecContext(ctx, statement)
+		result, err := c.ExecContext(ctx, statement)
 		if number := serverError(err); number != errDeadlock && number != errRowChanged {
-			return err
+			return result, err
 		}
 	}
 }

@@ -82,6 +82,10 @@ type reading struct {
 	sent   time.Time
 }
 
+func newReading(keys int) reading {
+	return reading{lines: make(map[string]keyLine, keys), places: make(map[name]int, keys), sent: time.Now()}
+}
+
 // find returns the claim's row, if it is in line, and whether it is a holder.
 func (r reading) find(n name) (found row, held, ok bool) {
 	place, ok := r.places[n]
@@ -128,16 +132,13 @@ func after(d time.Duration) string {
 
 // join puts claims in line, or extends those that are. They are sorted, as
 // batches that lock rows in different orders deadlock.
-func (c conn) join(ctx context.Context, tickets []*ticket, holder string, ttl time.Duration) error {
-	if len(tickets) == 0 {
-		return nil
-	}
+func (c conn) join(ctx context.Context, tickets []*ticket, holder string, ttl time.Duration) (sql.Result, error) {
 	slices.SortStableFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.key, b.key) })
 	label, keyExpires, expires := literal(holder), after(ttl+idleRows), after(ttl)
 	values := joined(tickets, ",", func(t *ticket) string {
 		return fmt.Sprintf(joinValues, literal(t.key), literal(t.claim), t.limit, label, keyExpires, expires)
 	})
-	return c.exec(ctx, fmt.Sprintf(insertRows, c.claims)+values+joinUpdate)
+	return c.write(ctx, fmt.Sprintf(insertRows, c.claims)+values+joinUpdate)
 }
 
 // bury takes claims out of line but keeps their rows, so that a join which is
@@ -169,10 +170,11 @@ func (c conn) update(ctx context.Context, names []name, assignment string) error
 	return c.exec(ctx, fmt.Sprintf(updateRows, from, assignment, where))
 }
 
-func (c conn) read(ctx context.Context, keys []string) (reading, error) {
-	r := reading{lines: make(map[string]keyLine, len(keys)), places: make(map[name]int, len(keys)), sent: time.Now()}
+// read adds to r the lines of those keys that it lacks.
+func (c conn) read(ctx context.Context, r reading, keys []string) error {
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return r.lines[key].rows != nil })
 	if len(keys) == 0 {
-		return r, nil
+		return nil
 	}
 	err := c.each(ctx, fmt.Sprintf(selectLines, c.claims, joined(keys, ",", literal)), func(rows *sql.Rows) error {
 		var found row
@@ -188,7 +190,7 @@ func (c conn) read(ctx context.Context, keys []string) (reading, error) {
 			r.places[found.name] = place
 		}
 	}
-	return r, err
+	return err
 }
 
 // names runs a query for the columns lock_key and claim.

@@ -77,7 +77,7 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (renewal loc
 		if err != nil {
 			return err
 		}
-		names := make([]name, 0, len(claims))
+		names := make([]name, 0, len(claims)+len(keys))
 		for _, claim := range claims {
 			if n := s.name(claim); blocked[n] {
 				c.beWary()
@@ -85,18 +85,23 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (renewal loc
 				names = append(names, n)
 			}
 		}
+		for _, key := range keys { // so that nobody's clean-up takes the key's own row for dead
+			if own := (name{key: key}); !blocked[own] {
+				names = append(names, own)
+			}
+		}
 		// GREATEST, or a renewal that arrives late would shorten a lease.
 		if err := c.update(ctx, names, fmt.Sprintf("expires=GREATEST(expires,%s)", after(s.cfg.TTL))); err != nil {
 			return err
 		}
-		reading, err := c.read(ctx, keys)
-		if err != nil {
+		reading := newReading(len(keys))
+		if err := c.read(ctx, reading, keys); err != nil {
 			return err
 		}
 		for _, claim := range claims {
 			found, held, ok := reading.find(s.name(claim))
 			switch {
-			case !ok || found.fence != claim.Fence:
+			case !ok || found.fence != claim.Fence || claim.Held && !held: // the last, if its key's own row was deleted by hand
 				renewal.Lost = append(renewal.Lost, claim.ID)
 			case blocked[found.name]:
 				renewal.Missed = append(renewal.Missed, claim.ID)

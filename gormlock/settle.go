@@ -26,14 +26,14 @@ func (k *clerk) settle(ctx context.Context, c conn, tries []*call, looks map[str
 		if round == 5 {
 			return errors.New("the claim does not stay in the lock table")
 		}
-		if err := k.join(ctx, c, joins); err != nil {
+		reading := newReading(len(tries))
+		if err := k.join(ctx, c, joins, reading); err != nil {
 			return err
 		}
 		for _, try := range tries {
 			keys[try.Req.Key] = true
 		}
-		reading, err := c.read(ctx, slices.Collect(maps.Keys(keys)))
-		if err != nil {
+		if err := c.read(ctx, reading, slices.Collect(maps.Keys(keys))); err != nil {
 			return err
 		}
 

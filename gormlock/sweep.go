@@ -14,8 +14,10 @@ const (
 	// A page is so many rows looked at, whether or not any has expired.
 	selectPageEnd = "SELECT lock_key,claim FROM %s FORCE INDEX (PRIMARY) WHERE lock_key>%s ORDER BY lock_key LIMIT 500,1"
 	// A key's own row stays while the key has any other.
-	selectExpired = "SELECT lock_key,claim FROM %[1]s r FORCE INDEX (PRIMARY) WHERE lock_key>%[2]s AND lock_key<=%[3]s" + ifExpired +
-		" AND (claim<>'' OR (SELECT COUNT(*) FROM %[1]s o WHERE o.lock_key=r.lock_key AND o.expires>" + clock + ")=0) LIMIT 1000"
+	selectExpired = "SELECT lock_key,claim FROM %[1]s r FORCE INDEX (PRIMARY) WHERE lock_key>%[2]s AND lock_key<=%[3]s%[4]s" +
+		" AND (claim<>'' OR (SELECT COUNT(*) FROM %[1]s o WHERE o.lock_key=r.lock_key)=1) LIMIT 1000"
+	selectClock    = "SELECT CAST(" + clock + " AS CHAR)"
+	expiredBy      = " AND expires<=CAST(CONVERT(%s USING ascii) AS DATETIME(6))"
 	selectUnlocked = "SELECT lock_key,claim FROM %s WHERE %s" + skipLocked
 )
 
@@ -48,7 +50,25 @@ func (s *session) sweepAfter(key string) (end string) {
 			return err
 		}
 		end = append(ends, name{key: lastKey})[0].key
-		expired, err := c.names(ctx, fmt.Sprintf(selectExpired, c.claims, literal(key), literal(end)))
+		return c.sweepRange(ctx, key, end)
+	})
+	if err != nil { // renewal reports a server's trouble
+		return lastKey
+	}
+	return end
+}
+
+// sweepRange deletes claims first, and then the own rows of the keys that this
+// has emptied. It goes by a time that it has read, not by the server's clock: a
+// DELETE that arrives late must spare a key that has been claimed meanwhile.
+func (c conn) sweepRange(ctx context.Context, after, upTo string) error {
+	var now string
+	if err := c.QueryRowContext(ctx, selectClock).Scan(&now); err != nil {
+		return err
+	}
+	condition := fmt.Sprintf(expiredBy, literal(now))
+	for range 2 {
+		expired, err := c.names(ctx, fmt.Sprintf(selectExpired, c.claims, literal(after), literal(upTo), condition))
 		if err != nil || len(expired) == 0 {
 			return err
 		}
@@ -57,10 +77,9 @@ func (s *session) sweepAfter(key string) (end string) {
 		if err != nil {
 			return err
 		}
-		return c.delete(ctx, free, ifExpired)
-	})
-	if err != nil { // renewal reports a server's trouble
-		return lastKey
+		if err := c.delete(ctx, free, condition); err != nil {
+			return err
+		}
 	}
-	return end
+	return nil
 }

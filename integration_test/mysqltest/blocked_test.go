@@ -80,7 +80,7 @@ func TestWaiterBehindALockedDeadRowDoesNotKeepStallingOthers(t *testing.T) {
 			looks.Add(1)
 		}
 	}))
-	s.exec("INSERT INTO joblock VALUES ('key', 'DEAD.1', 5, 1, 'dead', UTC_TIMESTAMP(), '2999-01-01', 0)")
+	s.exec("INSERT INTO joblock VALUES ('key', '', 5, 0, '', UTC_TIMESTAMP(), '2999-01-01', 0), ('key', 'DEAD.1', 5, 1, 'dead', UTC_TIMESTAMP(), '2999-01-01', 0)")
 	answer, err := session.Try(s.ctx, locker.Claim{ID: 1, Key: "key", Limit: 1, Queue: true})
 	require.NoError(t, err)
 	require.Equal(t, locker.Waiting, answer.Standing)

@@ -22,7 +22,7 @@ func TestStatementsReachTheirRowsByThePrimaryKey(t *testing.T) {
 			session := s.session(s.tapped(func(st *statement) {
 				mu.Lock()
 				defer mu.Unlock()
-				assert.Less(t, len(st.text), 4<<20, "the max_allowed_packet that Check asks for")
+				assert.Less(t, len(st.text), 8<<20, "the max_allowed_packet that Check asks for")
 				kind, _, named := strings.Cut(st.text, "X'")
 				if named && !st.is("INSERT") && len(st.text) > len(longest[kind]) {
 					longest[kind] = st.text

@@ -62,7 +62,28 @@ func TestSweepPassesOverALockedRow(t *testing.T) {
 	}))
 	s.awaitSwept("z")
 	require.NoError(t, session.Close())
-	assert.EqualValues(t, 1, s.rowsOf("a"))
+	assert.EqualValues(t, 2, s.rowsOf("a"), "the key's own row must outlast the locked one")
+}
+
+// A claim that finds no own row of its key takes itself for the only one.
+func TestKeysOwnRowIsRenewedWithItsHolder(t *testing.T) {
+	s := newSite(t)
+	lease := s.lock(s.open(locker.WithTTL(calm)), "key")
+	s.exec("UPDATE joblock SET expires = '2001-01-01' WHERE claim = ''")
+	s.until("the own row is renewed", func() bool {
+		return s.number("SELECT COUNT(*) FROM joblock WHERE expires < UTC_TIMESTAMP(6)") == 0
+	})
+	assert.NoError(t, lease.Unlock())
+}
+
+func TestLaterHolderIsToldIfTheKeysOwnRowWasDeleted(t *testing.T) {
+	s := newSite(t)
+	first := s.lock(s.open(locker.WithTTL(calm)), "key")
+	s.exec("DELETE FROM joblock WHERE claim = ''")
+	second := s.lock(s.open(locker.WithTTL(calm)), "key")
+	s.until("the later holder is told", func() bool { return second.Err() != nil })
+	assert.Greater(t, second.Fence(), first.Fence())
+	assert.NoError(t, first.Unlock())
 }
 
 func TestReleaseLeavesOnlyTheKeysOwnRowAndThatExpires(t *testing.T) {
