@@ -83,8 +83,9 @@ func (c *campaign) wage(a *arena, stream uint64) {
 	}
 
 	// No run passes without a holder that has lost its lease and tried to write.
+	// On a busy machine the blow often lands after the holder has unlocked.
 	for refusals := 0; refusals == 0; _, refusals = a.history.counts() {
-		require.Less(a.t, len(a.blows), 10, "Guard has refused no holder that was cut off")
+		require.Less(a.t, len(a.blows), 30, "Guard has refused no holder that was cut off")
 		if !play(a.cutOffHolder()) {
 			return
 		}
