@@ -36,11 +36,13 @@ linters:
       rules:
         core:
           list-mode: strict
-          files: ["**/locker/*.go", "!$test"]
-          allow: [$gostd]
+          files: ["**/locker/*.go", "**/internal/batch/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/joblock/joblock/internal/deadline
         shared:
           list-mode: strict
-          files: ["**/internal/batch/*.go", "**/internal/line/*.go", "!$test"]
+          files: ["**/internal/deadline/*.go", "**/internal/line/*.go", "!$test"]
           allow: [$gostd]
         plain:
           list-mode: strict

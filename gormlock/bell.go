@@ -127,7 +127,7 @@ func (k *clerk) startListener(key, claim string, last *listener) *listener {
 	l := &listener{}
 	var delay time.Duration
 	if last != nil { // a missing bell returns at once
-		l.misses, delay = last.misses+1, min(time.Millisecond<<min(last.misses, 10), 2*pollEvery)
+		l.misses, delay = last.misses+1, min(time.Millisecond<<min(last.misses/4, 10), 2*pollEvery)
 	}
 	k.background.Go(func() {
 		select {

@@ -52,10 +52,11 @@ type ticket struct {
 // A clerk applies batches of calls. Only the batcher's goroutine touches it.
 type clerk struct {
 	*session
-	lane    *lane
-	tickets map[locker.ClaimID]*ticket
-	waits   map[string]*wait
-	polled  map[string]bool // the keys in waits that no bell covers
+	lane     *lane
+	tickets  map[locker.ClaimID]*ticket
+	waits    map[string]*wait
+	polled   map[string]bool // the keys in waits that no bell covers
+	deferred bool            // the last batch's tries were put off
 
 	bellConn   *sql.Conn // the connection that has the bells
 	bells      map[*ticket]bool
@@ -80,7 +81,21 @@ func (k *clerk) stop() {
 	k.lane.hangUp()
 }
 
+// send lets a batch's releases go ahead by themselves, once, if it has tries too.
+// Callers that unlock and lock again then join those tries, and in the next
+// batch all share one commit where two groups would have taken turns.
 func (k *clerk) send(ctx context.Context, calls []*call) error {
+	releases := pending(calls, opRelease)
+	if k.deferred = !k.deferred && len(releases) > 0 && len(pending(calls, opTry)) > 0; !k.deferred {
+		return k.sendAll(ctx, calls)
+	}
+	if err := k.sendAll(ctx, releases); err != nil {
+		return err
+	}
+	return batch.ErrAgain
+}
+
+func (k *clerk) sendAll(ctx context.Context, calls []*call) error {
 	leaving, looks := map[*call]*ticket{}, map[string]bool{}
 	for _, c := range calls {
 		switch c.Req.kind {
@@ -109,7 +124,7 @@ func (k *clerk) send(ctx context.Context, calls []*call) error {
 		}
 	}
 	if len(k.chores) > 0 && err == nil { // otherwise the next ping does it
-		k.choreAlarm.Set(bellAfter)
+		k.choreAlarm.Set(bellAfter / 2)
 	}
 	if len(k.polled) > 0 {
 		k.pollAlarm.Set(pollEvery + time.Duration(len(k.polled))*pollCost)

@@ -36,6 +36,8 @@ const (
 	buryValues = "(%s,%s,0,0,''," + clock + ",%s)"
 	buryUpdate = " ON DUPLICATE KEY UPDATE max_holders=0,expires=VALUES(expires)"
 
+	namedRows = "JSON_TABLE('[%s]','$[*]' COLUMNS(k VARCHAR(2048) CHARACTER SET ascii PATH '$[0]'," +
+		"c VARCHAR(80) CHARACTER SET ascii PATH '$[1]')) `named rows` STRAIGHT_JOIN %s FORCE INDEX (PRIMARY)"
 	deleteRows = "DELETE %s FROM %s WHERE %s%s"
 	ifExpired  = " AND expires<=" + clock
 	updateRows = "UPDATE %s SET %s WHERE %s"
@@ -98,7 +100,9 @@ func (r reading) find(n name) (found row, held, ok bool) {
 
 // literal is how users' text enters a statement. Placeholders would cost two
 // more round trips, unless the user's DSN happens to say otherwise.
-func literal(text string) string { return "X'" + hex.EncodeToString([]byte(text)) + "'" }
+func literal(text string) string { return "X'" + hexOf(text) + "'" }
+
+func hexOf(text string) string { return hex.EncodeToString([]byte(text)) }
 
 // joined is strings.Join of what text makes of each item.
 func joined[T any](items []T, sep string, text func(T) string) string {
@@ -120,8 +124,8 @@ func (t tables) named(names []name) (from, where string) {
 		return t.claims, "lock_key=" + literal(names[0].key) + " AND claim=" + literal(names[0].claim)
 	}
 	slices.SortFunc(names, name.compare)
-	list := joined(names, " UNION ALL ", func(n name) string { return "SELECT " + literal(n.key) + " k," + literal(n.claim) + " c" })
-	return "(" + list + ") `named rows` STRAIGHT_JOIN " + t.claims + " FORCE INDEX (PRIMARY)", "lock_key=k AND claim=c"
+	list := joined(names, ",", func(n name) string { return `["` + hexOf(n.key) + `","` + hexOf(n.claim) + `"]` })
+	return fmt.Sprintf(namedRows, list, t.claims), "lock_key=UNHEX(k) AND claim=UNHEX(c)"
 }
 
 // after is a time on the server's clock. That stops at the start of a

@@ -27,7 +27,7 @@ type request struct {
 
 	// Guarded by the Locker's mu while the request is in a queue.
 	place *list.Element
-	ready chan struct{} // closed once lease or err is set
+	ready chan struct{} // closed once lease or err is set; nil until the caller has to wait
 	lease *Lease
 	err   error
 }
@@ -115,7 +115,6 @@ func (l *Locker) acquire(ctx context.Context, r *request) (*Lease, error) {
 
 // waitInQueue returns neither a lease nor an error if r's time runs out.
 func (l *Locker) waitInQueue(r *request) (*Lease, error) {
-	r.ready = make(chan struct{})
 	l.mu.Lock()
 	if l.closed {
 		l.mu.Unlock()
@@ -123,7 +122,20 @@ func (l *Locker) waitInQueue(r *request) (*Lease, error) {
 	}
 	q := l.queueFor(r.key)
 	r.place = q.waiters.PushBack(r)
-	l.settle(q)
+	if q.claims == 0 && !r.bounded {
+		// The first try is usually the only one, and costs no goroutine.
+		c := l.newContender(q, r.limit)
+		if retry := l.attempt(r.ctx, c); !c.won {
+			go l.contend(c, retry)
+		}
+	} else {
+		l.settle(q)
+	}
+	if r.place == nil {
+		l.mu.Unlock()
+		return r.lease, r.err
+	}
+	r.ready = make(chan struct{})
 	l.mu.Unlock()
 
 	var overdue <-chan time.Time
@@ -176,9 +188,9 @@ func (l *Locker) tryOnce(r *request) (*Lease, error) {
 
 	l.mu.Lock()
 	switch {
-	case err != nil:
 	case l.closed:
 		err = keyError(r.key, ErrClosed)
+	case err != nil:
 	case c.Fence == 0: // a renewal has found it gone since
 		err = storeError("lock", r.key, errLateGrant)
 	default:

@@ -14,16 +14,17 @@ type claim struct {
 	Claim
 	queue    *queue
 	deadline time.Time     // when a holder must be told, unless renewed first
+	ttl      time.Duration // of the latest Term
 	admitted int64         // the fence under which the store has let it in
 	wake     chan struct{} // for a contender
+	failures int           // a contender's tries that have failed running
 	retired  bool          // no longer wanted
 	left     chan struct{} // closed once forgotten; made on demand
 
-	won     bool // it has been granted to a caller
-	wonAt   time.Time
-	lease   *Lease      // the current one
-	handed  int64       // hand-overs so far
-	lossDue *time.Timer // fires at deadline
+	won    bool // it has been granted to a caller
+	wonAt  time.Time
+	lease  *Lease // the current one
+	handed int64  // hand-overs so far
 }
 
 // newClaim needs mu.
@@ -36,18 +37,29 @@ func (l *Locker) newClaim(q *queue, limit int) *claim {
 	return c
 }
 
-// try asks the store where c stands, and records it.
+// try asks the store where c stands, and records it. Close interrupts it.
 func (l *Locker) try(ctx context.Context, c *claim) (Answer, error) {
-	call, cancel := context.WithTimeout(ctx, l.timeout)
+	call := l.tries.Context()
+	if ctx.Done() != nil {
+		var cancel context.CancelFunc
+		call, cancel = context.WithTimeout(ctx, l.timeout)
+		defer cancel()
+		defer context.AfterFunc(l.life, cancel)()
+	}
 	answer, err := l.session.Try(call, Claim{ID: c.ID, Key: c.Key, Limit: c.Limit, Queue: c.Queue})
-	cancel()
+	if err == nil {
+		err = l.record(c, answer)
+	}
 	if err != nil {
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && !l.isClosing() {
 			l.storeFailed(ctx, c.Key, err)
 		}
 		return Answer{}, err
 	}
+	return answer, nil
+}
 
+func (l *Locker) record(c *claim, answer Answer) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if c.Fence != answer.Fence {
@@ -57,18 +69,20 @@ func (l *Locker) try(ctx context.Context, c *claim) (Answer, error) {
 	if answer.Standing == Held {
 		c.admitted = answer.Fence
 		if !l.usable(c) {
-			return Answer{}, errLateGrant
+			return errLateGrant
 		}
 	}
-	return answer, nil
+	return nil
 }
 
 // extend needs mu. A holder is promised a fifth of the lease time as notice;
 // the quarter leaves the rest for a timer that fires late.
 func (c *claim) extend(t Term) {
-	if deadline := t.Until.Add(-t.TTL / 4); deadline.After(c.deadline) {
+	// A store that now grants a shorter lease time takes back the longer one.
+	if deadline := t.Until.Add(-t.TTL / 4); deadline.After(c.deadline) || t.TTL < c.ttl {
 		c.deadline = deadline
 	}
+	c.ttl = t.TTL
 }
 
 // usable reports whether a lease on c would last until its first renewal. It needs mu.
@@ -106,8 +120,7 @@ func (l *Locker) forget(c *claim) {
 
 // release tries once to take c out of the store's line.
 func (l *Locker) release(c *claim) error {
-	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
-	defer cancel()
+	ctx := l.releases.Context()
 	err := l.session.Release(ctx, Claim{ID: c.ID, Key: c.Key, Limit: c.Limit, Queue: c.Queue})
 	if err != nil {
 		l.storeFailed(ctx, c.Key, err)

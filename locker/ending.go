@@ -52,23 +52,3 @@ func (l *Lease) reportLoss() {
 	l.locker.logger.WarnContext(ctx, "joblock: a lease ended before its job did", "key", l.Key(), "cause", l.cause)
 	l.locker.observe(ctx, Event{Kind: EventLoss, Key: l.Key(), Fence: l.fence, Err: l.cause})
 }
-
-// checkDeadline ends the lease on c if no renewal has come in time.
-func (l *Locker) checkDeadline(c *claim) {
-	l.mu.Lock()
-	lease := c.lease
-	if !c.Held || time.Now().Before(c.deadline) {
-		l.mu.Unlock()
-		return
-	}
-	cause := fmt.Errorf("%w: not renewed in time", ErrLost)
-	if err := l.trouble.last(); err != nil {
-		cause = fmt.Errorf("%w; the store's last error: %w", cause, err)
-	}
-	ended := lease.end(cause)
-	l.vacate(c)
-	l.mu.Unlock()
-	if ended {
-		lease.reportLoss()
-	}
-}

@@ -90,25 +90,26 @@ func (l *Lease) Unlock() error {
 // unlock returns why the lease had ended, if it had, and the store's error.
 func (l *Lease) unlock() (ended, err error) {
 	locker, c := l.locker, l.claim
-	locker.checkDeadline(c)
-
 	locker.mu.Lock()
-	ended = l.cause
 	if l.freed {
-		locker.mu.Unlock()
-		return ended, nil
+		defer locker.mu.Unlock()
+		return l.cause, nil
 	}
+	overdue := locker.endIfOverdue(c)
+	ended = l.cause
 	l.freed = true
 	l.stop(nil)
 	handedOver := ended == nil && locker.handOver(c)
 	if !handedOver {
 		c.lease = nil
-		c.lossDue.Stop()
 		locker.retire(c)
 		locker.vacate(c)
 	}
 	locker.mu.Unlock()
 
+	if overdue {
+		l.reportLoss()
+	}
 	locker.observe(l.request.ctx, Event{Kind: EventRelease, Key: c.Key, Fence: l.fence, Duration: time.Since(l.since)})
 	if handedOver {
 		return nil, nil
@@ -123,7 +124,7 @@ func (l *Lease) unlock() (ended, err error) {
 func (l *Locker) grant(c *claim, r *request) *Lease {
 	c.won, c.Held, c.wonAt = true, true, time.Now()
 	c.queue.holders++
-	c.lossDue = time.AfterFunc(c.deadline.Sub(c.wonAt), func() { l.checkDeadline(c) })
+	l.watchDeadline(c)
 	return l.newLease(c, r, c.wonAt)
 }
 

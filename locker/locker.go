@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/joblock/joblock/internal/deadline"
 )
 
 // openTimeout bounds Open against a server that accepts and never answers.
@@ -22,8 +24,10 @@ type Locker struct {
 	session  Session
 	logger   *slog.Logger
 	observer Observer
-	timeout  time.Duration // for one call to the store
-	ttl      atomic.Int64  // the lease time that the store last granted
+	timeout  time.Duration    // for one call to the store
+	tries    *deadline.Source // of contexts with that timeout, which Close ends
+	releases *deadline.Source // and which it does not
+	ttl      atomic.Int64     // the lease time that the store last granted
 
 	renewNow     chan struct{}
 	stopRenewing func()
@@ -42,6 +46,9 @@ type Locker struct {
 	lastID ClaimID
 	queues map[string]*queue
 	claims map[ClaimID]*claim // those to renew
+
+	lossTimer *time.Timer // fires at lossDue; nil until the first grant
+	lossDue   time.Time   // not after any holder's deadline; zero if the timer is not set
 }
 
 // Open connects to store. ctx bounds only the opening, which fails rather than
@@ -66,6 +73,7 @@ func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
 		claims:   map[ClaimID]*claim{},
 	}
 	l.life, l.endLife = context.WithCancel(context.Background())
+	l.tries, l.releases = deadline.NewSource(l.life, l.timeout), deadline.NewSource(context.Background(), l.timeout)
 	l.close = sync.OnceValue(l.shutDown)
 
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
@@ -118,6 +126,9 @@ func (l *Locker) shutDown() error {
 
 	<-l.drained
 	l.stopRenewing()
+	if l.lossTimer != nil { // no claim is left that could set it
+		l.lossTimer.Stop()
+	}
 	if err := l.session.Close(); err != nil {
 		return fmt.Errorf("joblock: close %s store: %w", l.kind, err)
 	}

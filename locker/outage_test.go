@@ -190,11 +190,15 @@ func TestFailedAcquireLeavesNothingHeld(t *testing.T) {
 
 func TestGrantThatFollowsACancellationIsGivenBack(t *testing.T) {
 	inFleet(t, func(f *fleet) {
-		f.a.link.failNext(opTry, slowRequest(time.Second))
+		f.a.link.failNext(opTry, hangAfter)
 		began := time.Now()
 		assert.ErrorIs(f, f.a.Do(f.within(time.Millisecond), key, f.mustNotRun), context.DeadlineExceeded)
 		assert.Less(f, time.Since(began), time.Second/2, "the caller does not wait for the store")
-		pass(time.Second)
+		assert.NoError(f, f.try(f.b))
+	})
+	inFleet(t, func(f *fleet) { // a store that is slow to notice the cancellation
+		f.a.link.failNext(opTry, slowRequest(time.Second))
+		assert.ErrorIs(f, f.a.Do(f.within(time.Millisecond), key, f.mustNotRun), context.DeadlineExceeded)
 		assert.NoError(f, f.try(f.b))
 	})
 }

@@ -121,7 +121,7 @@ func (l *Locker) applyRenewal(sent []Claim, renewal Renewal) (ended []*Lease) {
 		case !lost[c.ID]:
 			c.extend(renewal.Term)
 			if c.Held {
-				c.lossDue.Reset(time.Until(c.deadline))
+				l.watchDeadline(c)
 			}
 			if revoked[c.ID] && c.won && c.lease.end(ErrRevoked) {
 				ended = append(ended, c.lease)

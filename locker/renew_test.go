@@ -252,3 +252,24 @@ func TestAdmissionUnderAnOldFenceIsIgnored(t *testing.T) {
 		require.NoError(f, waiter.wait())
 	})
 }
+
+// ZooKeeper grants the lease time anew on each connection.
+func TestHolderIsToldInTimeWhenTheStoreShortensTheLease(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		const shorter = ttl / 5
+		lease, err := f.a.Lock(f.within(time.Second), key)
+		require.NoError(f, err)
+		var until time.Time
+		f.a.link.with(func() {
+			f.a.link.rewrite = func(r *locker.Renewal) {
+				until = time.Now().Add(shorter)
+				r.Until, r.TTL = until, shorter
+			}
+		})
+		f.a.link.failNext(opRenew, healthy)
+		f.a.link.fail(hang, opRenew)
+
+		<-lease.Context().Done()
+		assert.GreaterOrEqual(f, time.Until(until), shorter/5)
+	})
+}

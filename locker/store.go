@@ -24,7 +24,7 @@ type Store interface {
 //
 // Its methods are called concurrently, but Renew one call at a time, and so
 // are Try and Release of one claim. Replies get lost, so each must be safe to
-// repeat. Errors that waiting cannot mend wrap [ErrRefused].
+// repeat. Each returns when its context ends. Errors that waiting cannot mend wrap [ErrRefused].
 type Session interface {
 	// Try puts the claim at the end of its key's line unless it is in the line
 	// already, and says where it stands. After an error it may be in the line.

@@ -1,37 +1,14 @@
--- The rest of a batch, after epoch.lua. Each operation is four arguments:
--- what, field, claim and a value. Each but a release adds two numbers to the
--- reply. A key's line is one field, with a row for each claim:
---
---   session.claim fence limit expiry since state
---
--- The state is w (waiting), h (holding) or r (holding, and revoked).
+-- After quick.lua: the operations that it left, on lines taken apart. What to
+-- do is "claim verb value". An operation on the same field as an earlier one has
+-- that one's number for its field, so that a long line is read once. Each adds
+-- its number and two more to the reply.
 
 local HELD, BUSY, PAUSED, LOST, REVOKED, WAITING = -1, -2, -3, -4, -5, 0
-local FIRST = 9
+local lines, marks, admitted = {}, {}, {}
 
-local stored = {}
-if #ARGV >= FIRST then
-  local fields = {}
-  for i = FIRST, #ARGV, 4 do
-    local field = ARGV[i + 1]
-    if stored[field] == nil then -- a long line is not read once for each of its claims
-      fields[#fields + 1], stored[field] = field, false
-    end
-  end
-  for i, value in ipairs(redis.call('HMGET', hash, unpack(fields))) do
-    stored[fields[i]] = value
-  end
-end
-
-local lines, changed, admitted = {}, {}, {}
-local prefix, now_text, expiry = session .. '.', int(now), int(now + ttl + 1)
-
--- Fences need only rise within a key, so the new keys of a batch share one.
-local fence_text
 local function next_fence()
   fence = math.max(fence + 1, micros)
-  fence_text = int(fence)
-  return fence_text
+  return format('%.0f', fence)
 end
 
 local function add(line, claim)
@@ -71,23 +48,18 @@ local function load(field)
   local line = lines[field]
   if not line then
     line = { by_id = {}, holders = 0, next = 1, soonest = now + ttl }
-    for id, fenced, limit, expires, since, state in string.gmatch(stored[field] or '', '(%S+) (%d+) (%d+) (%d+) (%d+) (%a)\n') do
+    for id, fenced, limit, expires, since, state in string.gmatch(stored[META + field] or '', '(%S+) (%d+) (%d+) (%d+) (%d+) (%a)\n') do
       if tonumber(expires) > now and (state ~= 'w' or tonumber(fenced) > epoch) then
         add(line, { id = id, fence = fenced, limit = limit, expiry = expires, since = since, state = state })
       end
     end
-    lines[field], changed[field] = line, true
+    lines[field] = line
     advance(line)
   end
   return line
 end
 
 local function try(field, id, limit, queue)
-  if not stored[field] and not lines[field] and not paused then -- the common case, without tables
-    stored[field] = id .. ' ' .. (fence_text or next_fence()) .. ' ' .. limit .. ' ' .. expiry .. ' ' .. now_text .. ' h\n'
-    changed[field] = true
-    return HELD, fence
-  end
   local line = load(field)
   local claim = line.by_id[id]
   if claim and tonumber(claim.fence) < epoch then
@@ -112,11 +84,6 @@ end
 local function release(field, id)
   if paused then -- or a renewal on its way would take the lease up again
     set('x:' .. id, expiry)
-  end
-  local text = stored[field]
-  if text and not lines[field] and string.find(text, '\n', 1, true) == #text and string.sub(text, 1, #id + 1) == id .. ' ' then
-    stored[field], changed[field] = false, true
-    return
   end
   local line = load(field)
   if line.by_id[id] then
@@ -152,10 +119,10 @@ local function renew(field, id, value, held)
     claim = restore(line, id, fenced, limit)
   end
   if not claim or claim.fence ~= fenced or (not held and tonumber(fenced) < epoch) then
-    return LOST, 0
+    return LOST
   end
   claim.expiry = expiry
-  return claim.state == 'w' and WAITING or claim.state == 'r' and REVOKED or HELD, 0
+  return claim.state == 'w' and WAITING or claim.state == 'r' and REVOKED or HELD
 end
 
 local function revoke(field)
@@ -164,54 +131,51 @@ local function revoke(field)
       claim.state = 'r'
     end
   end
-  return 0, 0
 end
 
 local function mark(field, raise_to)
-  if tonumber(raise_to) > (tonumber(stored[field]) or 0) then
-    stored[field], changed[field] = raise_to, true
+  local last = marks[field] or tonumber(stored[META + field]) or 0
+  if tonumber(raise_to) > last then
+    last, marks[field] = tonumber(raise_to), tonumber(raise_to)
+    set(ARGV[HEADER + field], raise_to)
   end
-  return tonumber(stored[field]) or 0, micros
+  return last, micros
 end
 
-local reply = { epoch, 0, math.max(pause - now, 0), replicas, silent and 1 or 0 }
-for i = FIRST, #ARGV, 4 do
-  local what, field, id, value = ARGV[i], ARGV[i + 1], prefix .. ARGV[i + 2], ARGV[i + 3]
-  local n = #reply
-  if what == 'release' then
+for _, n in ipairs(left) do
+  local field = tonumber(ARGV[HEADER + n]) or n
+  local id, verb, value = string.match(ARGV[HEADER + count + n], '^(%S*) (%a*) ?(.*)')
+  local code, number = 0, 0
+  if n <= tries then
+    code, number = try(field, id, '1', n <= queues)
+  elseif n <= releases or verb == 'release' then
     release(field, id)
-  elseif what == 'queue' or what == 'try' then
-    reply[n + 1], reply[n + 2] = try(field, id, value, what == 'queue')
-  elseif what == 'hold' or what == 'wait' then
-    reply[n + 1], reply[n + 2] = renew(field, id, value, what == 'hold')
-  elseif what == 'mark' then
-    reply[n + 1], reply[n + 2] = mark(field, value)
+  elseif verb == 'queue' or verb == 'try' then
+    code, number = try(field, id, value, verb == 'queue')
+  elseif verb == 'hold' or verb == 'wait' then
+    code = renew(field, id, value, verb == 'hold')
+  elseif verb == 'mark' then
+    code, number = mark(field, value)
   else
-    reply[n + 1], reply[n + 2] = revoke(field)
+    revoke(field)
   end
+  size = #reply
+  reply[size + 1], reply[size + 2], reply[size + 3] = n, code, number
 end
-reply[2] = fence
 
-for field in pairs(changed) do
-  local text = stored[field]
-  if lines[field] then
-    local rows = {}
-    for _, c in ipairs(lines[field]) do
-      if c.state then
-        rows[#rows + 1] = c.id .. ' ' .. c.fence .. ' ' .. c.limit .. ' ' .. c.expiry .. ' ' .. c.since .. ' ' .. c.state .. '\n'
-      end
+for field, line in pairs(lines) do
+  local rows = {}
+  for _, c in ipairs(line) do
+    if c.state then
+      rows[#rows + 1] = c.id .. ' ' .. c.fence .. ' ' .. c.limit .. ' ' .. c.expiry .. ' ' .. c.since .. ' ' .. c.state .. '\n'
     end
-    text = #rows > 0 and table.concat(rows)
   end
-  set(field, text)
+  local text = #rows > 0 and table.concat(rows)
+  if text ~= stored[META + field] then
+    set(ARGV[HEADER + field], text)
+  end
 end
-if fence_text then
-  set('fence', fence_text)
-end
-redis.call('HSET', hash, unpack(sets))
-if #deletes > 0 then
-  redis.call('HDEL', hash, unpack(deletes))
-end
+commit()
 
 for claim in pairs(admitted) do
   if claim.state then -- pcall: an ACL may deny this after the writes have taken effect

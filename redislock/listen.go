@@ -3,8 +3,9 @@ package redislock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -57,11 +58,10 @@ func (s *session) subscribe(ctx context.Context, client *redis.Client, subscribe
 		asked = received == nil
 		switch m := received.(type) {
 		case *redis.Message:
-			var id locker.ClaimID
-			var fence int64
-			if _, err := fmt.Sscan(m.Payload, &id, &fence); err == nil {
-				s.cfg.Admit(id, fence)
-			}
+			idText, fenceText, _ := strings.Cut(m.Payload, " ")
+			id, _ := strconv.ParseUint(idText, 10, 64) // no claim is 0
+			fence, _ := strconv.ParseInt(fenceText, 10, 64)
+			s.cfg.Admit(locker.ClaimID(id), fence)
 		case *redis.Subscription:
 			if m.Channel == own { // messages before this were lost
 				s.deaf.Store(false)

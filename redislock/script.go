@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,25 +16,17 @@ import (
 var (
 	//go:embed epoch.lua
 	epochSource string
+	//go:embed quick.lua
+	quickSource string
 	//go:embed lines.lua
 	linesSource string
 
-	batchScript = redis.NewScript(epochSource + linesSource)
-)
-
-// What lines.lua says of a claim. Any other number means that it is waiting,
-// and is the milliseconds until a claim ahead may run out.
-const (
-	codeHeld = -1 - iota
-	codeBusy
-	codePaused
-	codeLost
-	codeRevoked
+	batchSource = epochSource + quickSource + linesSource
+	batchScript = redis.NewScript(batchSource)
 )
 
 const (
-	headerArgs = 12 // four of EVALSHA, and eight of epoch.lua
-	opArgs     = 4
+	headerArgs = 15 // four of EVALSHA, eight of epoch.lua and three of quick.lua
 
 	// retryWithin is less than go-redis spends on one refused dial.
 	retryWithin = 250 * time.Millisecond
@@ -45,15 +38,13 @@ type reply struct {
 	pause        time.Duration // what is left of it
 	replicas     int64
 	silent       bool
-	results      []int64
-
-	term    locker.Term
-	unacked error // why the grants and renewals in results do not count
+	unacked      error // why the batch's grants and renewals do not count
 }
 
-// run applies a batch: args has room for the header, and then the operations.
-// If any of them must survive a failover, acked waits for a replica.
-func (s *session) run(ctx context.Context, sequence int64, args []any, acked bool) (r reply, err error) {
+// run applies a batch, and sets the result of each op. If any of them must
+// survive a failover, acked waits for a replica.
+func (s *session) run(ctx context.Context, sequence int64, ops []*op, acked bool) (r reply, err error) {
+	ops, args := arrange(ops)
 	acked = acked && !s.store.withoutAck
 	leastPause := locker.DefaultTTL
 	if s.store.disposable {
@@ -63,7 +54,7 @@ func (s *session) run(ctx context.Context, sequence int64, args []any, acked boo
 		s.view.mu.Lock()
 		copy(args, []any{
 			"evalsha", batchScript.Hash(), 1, s.server.hash,
-			s.cfg.ID, s.cfg.Holder, s.server.channel, s.cfg.TTL.Milliseconds() + 1, leastPause.Milliseconds(), s.view.epoch, s.view.fence, sequence,
+			&s.field, &s.cfg.Holder, &s.server.channel, sequence, s.cfg.TTL.Milliseconds() + 1, leastPause.Milliseconds(), s.view.epoch, s.view.fence,
 		})
 		wait := acked && s.view.replicated
 		s.view.mu.Unlock()
@@ -80,8 +71,15 @@ func (s *session) run(ctx context.Context, sequence int64, args []any, acked boo
 		}
 		r = reply{
 			epoch: numbers[0], fence: numbers[1], pause: time.Duration(numbers[2]) * time.Millisecond,
-			replicas: numbers[3], silent: numbers[4] == 1, results: numbers[5:],
-			term: locker.Term{Until: sent.Add(s.cfg.TTL), TTL: s.cfg.TTL},
+			replicas: numbers[3], silent: numbers[4] == 1,
+		}
+		term := locker.Term{Until: sent.Add(s.cfg.TTL), TTL: s.cfg.TTL}
+		for _, o := range ops {
+			o.result = result{code: codeHeld, number: numbers[5], pause: r.pause, term: term}
+		}
+		for told := range slices.Chunk(numbers[6:], 3) {
+			o := ops[told[0]-1]
+			o.result.code, o.result.number = told[1], told[2]
 		}
 		doubted := s.learn(r)
 		switch {
@@ -109,7 +107,7 @@ func (s *session) eval(ctx context.Context, client *redis.Client, args []any, wa
 	}
 	_, err = pipe.Exec(ctx)
 	if redis.HasErrorPrefix(err, "NOSCRIPT") && args[0] != "eval" {
-		args[0], args[1] = "eval", epochSource+linesSource
+		args[0], args[1] = "eval", batchSource
 		return s.eval(ctx, client, args, wait)
 	}
 	if err != nil {

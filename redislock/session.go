@@ -2,6 +2,7 @@ package redislock
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -23,24 +24,10 @@ const (
 	deafPoll = 100 * time.Millisecond
 )
 
-// An op is one operation of lines.lua.
-type op struct {
-	what  string
-	field string
-	claim locker.ClaimID
-	value int64
-}
-
-type result struct {
-	code, number int64
-	pause        time.Duration
-	term         locker.Term
-}
-
 type session struct {
 	store  *Store
 	server *server
-	keys   []string
+	field  string // the session's own
 	cfg    locker.SessionConfig
 	view   view
 
@@ -55,10 +42,10 @@ type session struct {
 }
 
 func openSession(ctx context.Context, store *Store, server *server, cfg locker.SessionConfig) (locker.Session, error) {
-	s := &session{store: store, server: server, keys: []string{server.hash}, cfg: cfg}
+	s := &session{store: store, server: server, field: "s:" + cfg.ID, cfg: cfg}
 	// The epoch must exist before the subscription, or this session would take
 	// itself for one that has outlived the hash.
-	if _, err := s.run(ctx, 0, make([]any, headerArgs), false); err != nil {
+	if _, err := s.run(ctx, 0, nil, false); err != nil {
 		return nil, err
 	}
 	s.calls = batch.New(cfg.Timeout, s.send)
@@ -73,35 +60,33 @@ func openSession(ctx context.Context, store *Store, server *server, cfg locker.S
 }
 
 func (s *session) send(ctx context.Context, calls []*batch.Call[op, result]) error {
-	args := make([]any, headerArgs, headerArgs+opArgs*len(calls))
-	acked := false
-	for _, c := range calls {
-		args = append(args, &c.Req.what, &c.Req.field, (*uint64)(&c.Req.claim), &c.Req.value)
-		acked = acked || c.Req.what != "release"
+	ops, acked := make([]*op, len(calls)), false
+	for i, c := range calls {
+		ops[i], acked = &c.Req, acked || !c.Req.isRelease
 	}
 	s.sequence++
-	r, err := s.run(ctx, s.sequence, args, acked)
+	r, err := s.run(ctx, s.sequence, ops, acked)
 	if err != nil {
 		s.unsure.Store(true)
 		return err
 	}
 	for _, c := range calls {
-		if c.Req.what == "release" {
+		if c.Res = c.Req.result; c.Req.isRelease {
 			c.Finish(nil)
-			continue
 		}
-		c.Res = result{code: r.results[0], number: r.results[1], pause: r.pause, term: r.term}
-		r.results = r.results[2:]
 	}
 	return r.unacked
 }
 
 func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
-	what := "try"
+	in, verb := quickTry, "try"
 	if claim.Queue {
-		what = "queue"
+		in, verb = quickQueue, "queue"
 	}
-	r, err := s.calls.Do(ctx, op{what: what, field: "k:" + claim.Key, claim: claim.ID, value: int64(claim.Limit)})
+	if claim.Limit > 1 {
+		in = general
+	}
+	r, err := s.calls.Do(ctx, s.claimOp(claim, in, verb, strconv.Itoa(claim.Limit)))
 	if err != nil {
 		return locker.Answer{}, err
 	}
@@ -121,31 +106,34 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
-	_, err := s.calls.Do(ctx, op{what: "release", field: "k:" + claim.Key, claim: claim.ID})
+	o := s.claimOp(claim, quickRelease, "release", "")
+	o.isRelease = true
+	_, err := s.calls.Do(ctx, o)
 	return err
 }
 
 // Renew goes to the server even with no claims, to keep watch on the epoch and
 // the replicas.
 func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Renewal, error) {
-	args := make([]any, headerArgs, headerArgs+opArgs*len(claims))
-	for _, c := range claims {
-		what := "wait"
+	ops := make([]*op, len(claims))
+	for i, c := range claims {
+		verb := "wait"
 		if c.Held {
-			what = "hold"
+			verb = "hold"
 		}
-		args = append(args, what, "k:"+c.Key, uint64(c.ID), strconv.FormatInt(c.Fence, 10)+" "+strconv.Itoa(c.Limit))
+		ops[i] = new(s.claimOp(c, general, verb, fmt.Sprint(c.Fence, c.Limit)))
 	}
-	r, err := s.run(ctx, 0, args, len(claims) > 0)
+	term := locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL}
+	r, err := s.run(ctx, 0, ops, len(claims) > 0)
 	if err == nil {
 		err = r.unacked
 	}
 	if err != nil {
 		return locker.Renewal{}, err
 	}
-	renewal := locker.Renewal{Term: r.term, Next: min(s.cfg.TTL/5, renewAtLeast)}
+	renewal := locker.Renewal{Term: term, Next: min(s.cfg.TTL/5, renewAtLeast)}
 	for i, c := range claims {
-		code := r.results[2*i]
+		code := ops[i].result.code
 		switch code {
 		case codeLost:
 			renewal.Lost = append(renewal.Lost, c.ID)
@@ -160,7 +148,7 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Rene
 }
 
 func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error) {
-	r, err := s.calls.Do(ctx, op{what: "mark", field: "m:" + key, value: max(raiseTo.UnixMicro(), 0)})
+	r, err := s.calls.Do(ctx, op{field: "m:" + key, order: fmt.Sprint(" mark ", max(raiseTo.UnixMicro(), 0)), section: general})
 	if err != nil {
 		return mark, now, err
 	}
@@ -171,7 +159,7 @@ func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark
 }
 
 func (s *session) Revoke(ctx context.Context, key string) error {
-	_, err := s.calls.Do(ctx, op{what: "revoke", field: "k:" + key})
+	_, err := s.calls.Do(ctx, op{field: "k:" + key, order: " revoke", section: general})
 	return err
 }
 
@@ -187,7 +175,7 @@ func (s *session) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
 	defer cancel()
 	err := s.server.on(ctx, func(client *redis.Client) error {
-		return client.HDel(ctx, s.server.hash, "s:"+s.cfg.ID).Err()
+		return client.HDel(ctx, s.server.hash, s.field).Err()
 	})
 	if err != nil {
 		s.cfg.Logger.Debug("joblock: the session's field is left to the sweep", "error", err)

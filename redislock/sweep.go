@@ -22,7 +22,7 @@ func (s *session) sweep(ctx context.Context) {
 	for ctx.Err() == nil {
 		var seen, deleted int64
 		_ = s.server.on(ctx, func(client *redis.Client) error { // renewal reports a server's trouble
-			page, err := sweepScript.Run(ctx, client, s.keys, cursor).Slice()
+			page, err := sweepScript.Run(ctx, client, []string{s.server.hash}, cursor).Slice()
 			if err == nil {
 				cursor, seen, deleted = page[0].(string), page[1].(int64), page[2].(int64)
 			}

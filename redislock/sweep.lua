@@ -14,8 +14,8 @@ for i = 1, #fields, 2 do
     for expiry in string.gmatch(fields[i + 1], ' (%d+) %d+ %a\n') do
       last = math.max(last, tonumber(expiry))
     end
-  elseif kind == 's:' or kind == 'x:' then
-    last = tonumber(string.match(fields[i + 1], '^%d+'))
+  elseif kind == 's:' or kind == 'x:' then -- these turn away requests that arrive late
+    last = tonumber(string.match(fields[i + 1], '^%d+')) + 60000
   end
   if last and last < now then
     deleted = deleted + redis.call('HDEL', KEYS[1], fields[i])

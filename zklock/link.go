@@ -98,7 +98,7 @@ func (l *link) announce() {
 func (l *link) dead() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.expired || !l.up && l.lapse(time.Now()) && time.Since(l.from) > 2*l.granted
+	return l.expired || l.up && l.lapsed || !l.up && l.lapse(time.Now()) && time.Since(l.from) > 2*l.granted
 }
 
 // watchdog ends calls that get no answer, which the client would let hang for

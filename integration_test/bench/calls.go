@@ -96,7 +96,9 @@ var timedCalls = []timedCall{
 }
 
 func list(s scene, n int) func() error {
-	hold(s.tb, s.other, n, func(int) string { return newKey() })
+	for range 10 { // one ZooKeeper session cannot bear them all
+		hold(s.tb, s.spec.Open(s.tb), n/10, func(int) string { return newKey() })
+	}
 	return func() error {
 		infos, err := s.l.List(ctx, "")
 		if err == nil && len(infos) != n {

@@ -38,6 +38,9 @@ func compareOn(s store, w workload) bar {
 	var clients servers.Scope
 	defer clients.Close()
 	locks := append([]lock{joblock}, s.peers...)
+	if *profile != "" {
+		locks = locks[:1]
+	}
 	nodes, samples := make([][]node, len(locks)), make([][]sample, len(locks))
 	for i, l := range locks {
 		spec := s.spec.Fresh()

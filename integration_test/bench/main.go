@@ -5,7 +5,6 @@ package main
 import (
 	"flag"
 	"fmt"
-	"log/slog"
 	"os"
 	"regexp"
 	"runtime"
@@ -21,7 +20,7 @@ var (
 	runFor  = flag.Duration("time", time.Second, "length of one run")
 	only    = flag.String("run", "", "measure only what matches this regular expression, such as peers/Redis/spread or ^growth")
 	chart   = flag.String("chart", "", "draw the ratios to the best peer into this SVG file")
-	profile = flag.String("cpuprofile", "", "write a CPU profile of this process to this file")
+	profile = flag.String("cpuprofile", "", "write a CPU profile of this process to this file, and leave out the peers")
 
 	// all owns the servers, and ends the program if anything fails.
 	all servers.Scope
@@ -38,7 +37,6 @@ type store struct {
 func main() {
 	flag.Parse()
 	defer all.Close()
-	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	if *profile != "" {
 		f, err := os.Create(*profile)
 		must(err)
@@ -61,7 +59,7 @@ func main() {
 
 func startStores() []store {
 	redis := servers.StartRedis(&all, servers.RedisOptions{})
-	mysql := servers.StartMySQL(&all, servers.MySQLOptions{Args: []string{"--max-connections=1000", "--innodb-buffer-pool-size=512M", "--innodb-log-file-size=96M"}})
+	mysql := servers.StartMySQL(&all, servers.MySQLOptions{Args: []string{"--max-connections=1000", "--innodb-buffer-pool-size=512M", "--loose-innodb-log-file-size=96M", "--loose-innodb-redo-log-capacity=100M"}})
 	zk := servers.StartZooKeeper(&all, servers.ZooKeeperOptions{TickTime: servers.ZooKeeperDefaultTick, FullJIT: true})
 	return []store{
 		{"Redis", setups.OfRedis(redis), redisPeers, func(s setups.Spec) int {

@@ -57,7 +57,7 @@ func TestSweepPassesOverALockedRow(t *testing.T) {
 
 	session := s.session(s.tapped(func(st *statement) {
 		if st.is(leaving) {
-			assert.NotContains(t, st.text, fmt.Sprintf("X'%x' k,X'%x'", "a0", "GONE.0"))
+			assert.NotContains(t, st.text, fmt.Sprintf(`"%x","%x"`, "a0", "GONE.0"))
 		}
 	}))
 	s.awaitSwept("z")

@@ -6,16 +6,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/joblock/joblock/internal/deadline"
 )
 
 // MaxSize is the most calls in one batch.
 const MaxSize = 500
 
-// ErrClosed is the result of calls that were not sent before Close.
-var ErrClosed = errors.New("the session is closed")
+var (
+	// ErrClosed is the result of calls that were not sent before Close.
+	ErrClosed = errors.New("the session is closed")
+	// ErrAgain, from a sender, puts its unfinished calls first in the next batch.
+	ErrAgain = errors.New("send these again")
+)
 
 // A Call is one request in a batch, and the place for its result.
 type Call[Req, Res any] struct {
@@ -24,6 +31,8 @@ type Call[Req, Res any] struct {
 
 	ctx      context.Context
 	done     chan struct{}
+	waking   *sync.WaitGroup
+	awaited  atomic.Bool // whoever clears it decides whether the caller gets the result
 	err      error
 	finished bool
 }
@@ -31,8 +40,12 @@ type Call[Req, Res any] struct {
 // Finish lets the caller go on ahead of the rest of the batch. Only the first
 // Finish counts, and Res must not be touched after it.
 func (c *Call[Req, Res]) Finish(err error) {
-	if !c.finished {
-		c.finished, c.err = true, err
+	if c.finished {
+		return
+	}
+	c.finished, c.err = true, err
+	if c.awaited.Swap(false) {
+		c.waking.Add(1)
 		close(c.done)
 	}
 }
@@ -43,10 +56,11 @@ func (c *Call[Req, Res]) Finished() bool { return c.finished }
 // A Batcher sends one batch at a time.
 type Batcher[Req, Res any] struct {
 	send    func(context.Context, []*Call[Req, Res]) error
-	timeout time.Duration
+	timeout *deadline.Source
 	wake    chan struct{}
 	stop    context.CancelFunc
 	done    chan struct{}
+	waking  sync.WaitGroup // callers that have a result and have yet to run
 
 	mu     sync.Mutex
 	queue  []*Call[Req, Res]
@@ -57,7 +71,10 @@ type Batcher[Req, Res any] struct {
 // The calls that send has not finished get its error.
 func New[Req, Res any](timeout time.Duration, send func(context.Context, []*Call[Req, Res]) error) *Batcher[Req, Res] {
 	ctx, stop := context.WithCancel(context.Background())
-	b := &Batcher[Req, Res]{send: send, timeout: timeout, wake: make(chan struct{}, 1), stop: stop, done: make(chan struct{})}
+	b := &Batcher[Req, Res]{
+		send: send, timeout: deadline.NewSource(ctx, timeout),
+		wake: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
+	}
 	go b.run(ctx)
 	return b
 }
@@ -65,18 +82,28 @@ func New[Req, Res any](timeout time.Duration, send func(context.Context, []*Call
 // Do sends req and waits for its result, or for ctx to end. In that case req
 // may still take effect, but not after any later request.
 func (b *Batcher[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
-	call := b.enqueue(ctx, req)
+	var none Res
+	call := &Call[Req, Res]{Req: req, ctx: ctx, done: make(chan struct{}), waking: &b.waking}
+	call.awaited.Store(true)
+	if !b.enqueue(call) {
+		return none, ErrClosed
+	}
 	select {
 	case <-call.done:
-		return call.Res, call.err
 	case <-ctx.Done():
-		var none Res
-		return none, fmt.Errorf("no answer from the server: %w", ctx.Err())
+		if call.awaited.Swap(false) {
+			return none, fmt.Errorf("no answer from the server: %w", ctx.Err())
+		}
+		<-call.done
 	}
+	b.waking.Done()
+	return call.Res, call.err
 }
 
 // Go sends req without waiting for its result.
-func (b *Batcher[Req, Res]) Go(req Req) { b.enqueue(context.Background(), req) }
+func (b *Batcher[Req, Res]) Go(req Req) {
+	b.enqueue(&Call[Req, Res]{Req: req, ctx: context.Background()})
+}
 
 // Close interrupts the batch in flight and waits for it.
 func (b *Batcher[Req, Res]) Close() {
@@ -84,62 +111,67 @@ func (b *Batcher[Req, Res]) Close() {
 	<-b.done
 }
 
-func (b *Batcher[Req, Res]) enqueue(ctx context.Context, req Req) *Call[Req, Res] {
-	call := &Call[Req, Res]{Req: req, ctx: ctx, done: make(chan struct{})}
+func (b *Batcher[Req, Res]) enqueue(call *Call[Req, Res]) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
-		call.Finish(ErrClosed)
-		return call
+		return false
 	}
-	b.queue = append(b.queue, call)
-	select {
-	case b.wake <- struct{}{}:
-	default:
+	if b.queue = append(b.queue, call); len(b.queue) == 1 {
+		select {
+		case b.wake <- struct{}{}:
+		default:
+		}
 	}
-	return call
+	return true
 }
 
 func (b *Batcher[Req, Res]) run(ctx context.Context) {
 	defer close(b.done)
+	var again []*Call[Req, Res]
 	for ctx.Err() == nil {
-		calls := b.take()
-		if len(calls) == 0 {
+		calls := b.take(again)
+		if again = nil; len(calls) == 0 {
 			select {
 			case <-b.wake:
 			case <-ctx.Done():
 			}
 			continue
 		}
-		sending, cancel := context.WithTimeout(ctx, b.timeout)
-		err := b.send(sending, calls)
-		cancel()
-		for _, call := range calls {
-			call.Finish(err)
+		if err := b.send(b.timeout.Context(), calls); errors.Is(err, ErrAgain) {
+			again = calls
+		} else {
+			for _, call := range calls {
+				call.Finish(err)
+			}
 		}
-		if len(calls) > 1 {
-			runtime.Gosched() // callers that come straight back share the next batch
-		}
+		b.waking.Wait() // so that callers who come straight back share the next batch
 	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	for _, call := range b.queue {
+	for _, call := range append(again, b.queue...) {
 		call.Finish(ErrClosed)
 	}
 }
 
-// take returns the next batch, less the calls whose callers have gone.
-func (b *Batcher[Req, Res]) take() []*Call[Req, Res] {
+// take fills up a batch, and leaves out the calls whose callers have gone.
+func (b *Batcher[Req, Res]) take(calls []*Call[Req, Res]) []*Call[Req, Res] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	calls := make([]*Call[Req, Res], 0, min(len(b.queue), MaxSize))
-	for len(b.queue) > 0 && len(calls) < MaxSize {
-		if call := b.queue[0]; call.ctx.Err() == nil {
-			calls = append(calls, call)
+	for {
+		n := min(len(b.queue), MaxSize-len(calls))
+		calls = slices.DeleteFunc(append(calls, b.queue[:n]...), func(c *Call[Req, Res]) bool {
+			return c.finished || c.ctx.Err() != nil
+		})
+		clear(b.queue[:n])
+		if n == len(b.queue) {
+			b.queue = b.queue[:0]
+			return calls
 		}
-		b.queue[0], b.queue = nil, b.queue[1:]
+		if b.queue = b.queue[n:]; len(calls) == MaxSize {
+			return calls
+		}
 	}
-	return calls
 }
