@@ -23,3 +23,8 @@ $(GOLANGCI_LINT):
 # RUN picks a part: make bench RUN=peers/Redis
 bench: servers
 	cd integration_test && go run ./bench $(if $(RUN),-run '$(RUN)',-chart ../docs/performance.svg)
+
+# SEED strikes the faults of an earlier run again: make soak SEED=42
+soak: servers
+	cd integration_test && go test ./chaos -count=1 -v -timeout 60m -run TestPromisesHoldUnderChaos \
+		-soak -faults 1000 -grants 1000000 $(if $(SEED),-seed $(SEED))

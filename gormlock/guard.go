@@ -64,8 +64,12 @@ func Guard(tx *gorm.DB, lease *locker.Lease) error {
 // DryRun and resolvers, and leaves the key's row locked.
 func passFence(ctx context.Context, tx gorm.ConnPool, lease *locker.Lease) (kind string, fence int64, err error) {
 	key := []byte(lease.Key())
-	if _, err := tx.ExecContext(ctx, raiseFence, key, lease.StoreKind(), lease.Fence()); err != nil {
+	result, err := tx.ExecContext(ctx, raiseFence, key, lease.StoreKind(), lease.Fence())
+	if err != nil {
 		return "", 0, err
+	}
+	if n, _ := result.RowsAffected(); n == 2 { // it changed the row; under clientFoundRows, 1 may mean that it did not
+		return lease.StoreKind(), lease.Fence(), nil
 	}
 	rows, err := tx.QueryContext(ctx, selectFence, key)
 	if err != nil {

@@ -86,7 +86,13 @@ func (l *Locker) runTick(caller, job context.Context, lease *Lease, tick time.Ti
 		if err != nil && interrupted && !stoppedOnPurpose(ended) {
 			return
 		}
-		if markErr := mark(); markErr != nil {
+		markErr := mark()
+		// A store that still renews the lease is only slow, and meanwhile no
+		// other replica can run the tick.
+		for errors.Is(markErr, context.DeadlineExceeded) && lease.Err() == nil && caller.Err() == nil {
+			markErr = mark()
+		}
+		if markErr != nil {
 			err = errors.Join(err, storeError("the job ran, but may run again: record the tick of", lease.Key(), markErr))
 		}
 	}()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -48,6 +49,9 @@ func (l *Locker) renewAll(ctx context.Context) (time.Duration, error) {
 	pending := make([]*claim, 0, len(l.claims))
 	for _, c := range l.claims {
 		pending = append(pending, c)
+	}
+	if len(pending) > renewBatch { // if the store is slow, or fails half way, the most urgent have been served
+		slices.SortFunc(pending, func(a, b *claim) int { return a.deadline.Compare(b.deadline) })
 	}
 	l.mu.Unlock()
 

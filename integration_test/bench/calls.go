@@ -96,8 +96,8 @@ var timedCalls = []timedCall{
 }
 
 func list(s scene, n int) func() error {
-	for range 10 { // one ZooKeeper session cannot bear them all
-		hold(s.tb, s.spec.Open(s.tb), n/10, func(int) string { return newKey() })
+	for range 10 { // one ZooKeeper session cannot bear them all, nor two cores renew them all each 10 s
+		hold(s.tb, s.spec.Open(s.tb, locker.WithTTL(time.Minute)), n/10, func(int) string { return newKey() })
 	}
 	return func() error {
 		infos, err := s.l.List(ctx, "")
