@@ -90,6 +90,10 @@ func (k *clerk) send(ctx context.Context, calls []*call) error {
 		return k.sendAll(ctx, calls)
 	}
 	if err := k.sendAll(ctx, releases); err != nil {
+		k.calls.Go(op{kind: opPoll})
+		for _, look := range pending(calls, opLook) { // their listeners have ended
+			k.poll(look.Req.Key)
+		}
 		return err
 	}
 	return batch.ErrAgain
@@ -220,21 +224,19 @@ func (k *clerk) join(ctx context.Context, c conn, tickets []*ticket, r reading) 
 	if len(tickets) == 0 {
 		return nil
 	}
-	firstTime := true
 	for _, t := range tickets {
 		t.unsure, t.joining = t.unsure || t.joining, true
-		firstTime = firstTime && !t.unsure && !t.joined
 	}
 	result, err := c.join(ctx, tickets, k.cfg.Holder, k.cfg.TTL)
 	if err != nil {
 		return err
 	}
-	// A new row counts once, and a changed one twice. The driver fails neither call.
+	// A new row counts once, and an old one, which always changes, twice. The driver fails neither call.
 	count, _ := result.RowsAffected()
 	fence, _ := result.LastInsertId()
 	for _, t := range tickets {
 		t.joining, t.joined = false, true
-		if firstTime && count == 2*int64(len(tickets)) && fence > 0 {
+		if count == 2*int64(len(tickets)) && fence > 0 {
 			r.lines[t.key] = keyLine{rows: []row{{name: t.name, fence: fence, limit: t.limit, left: k.cfg.TTL}}, holders: 1}
 			r.places[t.name] = 0
 		}

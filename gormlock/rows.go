@@ -14,7 +14,7 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// idleRows is how long a key's own row outlives its claims. It is far longer
+// idleRows is how long a key's own row outlives its latest join. It is far longer
 // than a statement can run, or one that started earlier could give out a
 // smaller fence.
 const idleRows = time.Minute
@@ -31,7 +31,7 @@ const (
 	joinValues = "(%[1]s,'',LAST_INSERT_ID(" + clockMicros + "),0,''," + clock + ",%[5]s)," +
 		"(%[1]s,%[2]s,LAST_INSERT_ID(),%[3]d,%[4]s," + clock + ",%[6]s)"
 	joinUpdate = " ON DUPLICATE KEY UPDATE fence=IF(claim='',LAST_INSERT_ID(GREATEST(fence+1,VALUES(fence))),fence)," +
-		"expires=GREATEST(expires,VALUES(expires))"
+		"expires=GREATEST(expires,VALUES(expires))+INTERVAL 1 MICROSECOND" // so that each old row changes; see clerk.join
 
 	buryValues = "(%s,%s,0,0,''," + clock + ",%s)"
 	buryUpdate = " ON DUPLICATE KEY UPDATE max_holders=0,expires=VALUES(expires)"

@@ -39,8 +39,10 @@ func (l *Locker) newClaim(q *queue, limit int) *claim {
 
 // try asks the store where c stands, and records it. Close interrupts it.
 func (l *Locker) try(ctx context.Context, c *claim) (Answer, error) {
-	call := l.tries.Context()
-	if ctx.Done() != nil {
+	var call context.Context
+	if ctx.Done() == nil {
+		call = l.tries.Context()
+	} else {
 		var cancel context.CancelFunc
 		call, cancel = context.WithTimeout(ctx, l.timeout)
 		defer cancel()

@@ -37,6 +37,10 @@ var (
 	// [MaxTickLead] ahead of the store's clock.
 	ErrTickAhead = errors.New("joblock: tick is far ahead of the store's clock")
 
+	// ErrNotRun, in the error of a job under [Locker.Once], says that the job
+	// could not do its work here, and leaves its tick to the next caller.
+	ErrNotRun = errors.New("joblock: the tick has not been run")
+
 	errLateGrant = errors.New("the store granted the key too late for the lease to be of use")
 	errAborted   = errors.New("joblock: job panicked or ended its goroutine")
 )

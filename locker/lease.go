@@ -138,6 +138,7 @@ func (l *Locker) handOver(c *claim) bool {
 	}
 	c.handed++
 	q.serve(r, l.newLease(c, r, now), nil)
+	l.settle(q) // the next may have a larger limit
 	return true
 }
 

@@ -16,6 +16,8 @@ import (
 // openTimeout bounds Open against a server that accepts and never answers.
 const openTimeout = 5 * time.Second
 
+var errOpenTimeout = fmt.Errorf("gave up after %v; check the address, and that it is this kind of server", openTimeout)
+
 // A Locker takes leases on keys in one [Store]. It is safe for concurrent use,
 // and a process needs only one.
 type Locker struct {
@@ -76,12 +78,15 @@ func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
 	l.tries, l.releases = deadline.NewSource(l.life, l.timeout), deadline.NewSource(context.Background(), l.timeout)
 	l.close = sync.OnceValue(l.shutDown)
 
-	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, errOpenTimeout)
 	defer cancel()
 	l.session, err = store.Open(ctx, SessionConfig{
 		ID: l.id, Holder: cfg.holder, TTL: cfg.ttl, Timeout: l.timeout, Logger: l.logger,
 		Admit: l.admit, Recheck: func() { signal(l.renewNow) },
 	})
+	if err != nil && errors.Is(context.Cause(ctx), errOpenTimeout) {
+		err = fmt.Errorf("%w: %w", errOpenTimeout, err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("joblock: open %s store: %w", l.kind, err)
 	}

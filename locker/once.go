@@ -11,14 +11,18 @@ import (
 // bound, one wild clock would silence a job for every replica.
 const MaxTickLead = 10 * time.Minute
 
+// markSpells is for how many lease times a mark is tried, at most.
+const markSpells = 6
+
 // Once is [Locker.Do], unless this tick or a later one has already been run
 // under key, on any replica. ran reports whether fn was called. Ticks are
 // compared to the microsecond, and the key is taken alone whatever the [Limit].
 //
 // A job that fails, panics, or is ended by [HoldAtMost] or [Locker.Revoke] has
 // run its tick. One that fails after ctx was cancelled, the Locker was closed
-// or the store was lost has not, and the next caller runs that tick. So does a
-// crash between the job's end and the writing of the key's mark.
+// or the store was lost has not, nor has one that returns [ErrNotRun], and the
+// next caller runs that tick. So it does after a crash between the job's end
+// and the writing of the key's mark.
 func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(context.Context) error, opts ...LockOption) (ran bool, err error) {
 	tick = tick.Truncate(time.Microsecond)
 	if !tick.After(time.Unix(0, 0)) {
@@ -83,13 +87,13 @@ func (l *Locker) runTick(caller, job context.Context, lease *Lease, tick time.Ti
 		}
 		ended := lease.ended()
 		interrupted := ended != nil || errors.Is(caller.Err(), context.Canceled)
-		if err != nil && interrupted && !stoppedOnPurpose(ended) {
+		if (err != nil && interrupted || errors.Is(err, ErrNotRun)) && !stoppedOnPurpose(ended) {
 			return
 		}
 		markErr := mark()
-		// A store that still renews the lease is only slow, and meanwhile no
-		// other replica can run the tick.
-		for errors.Is(markErr, context.DeadlineExceeded) && lease.Err() == nil && caller.Err() == nil {
+		// While the store renews the lease, no other replica can run the tick,
+		// and it is worth going on.
+		for n := 1; n < markSpells && markErr != nil && !errors.Is(markErr, ErrRefused) && lease.Err() == nil && caller.Err() == nil; n++ {
 			markErr = mark()
 		}
 		if markErr != nil {

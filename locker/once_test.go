@@ -177,3 +177,26 @@ func TestOnceRunsOnlyLaterTicksWithinReach(t *testing.T) {
 		assert.ErrorContains(f, err, "1970")
 	})
 }
+
+func TestOnceKeepsItsKeyWhileASlowMarkIsWritten(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		tick := time.Now()
+		first := once(f.ctx, f.a, tick, func(context.Context) error { f.a.link.fail(lostRequest, opMark); return nil })
+		pass(time.Second)
+		second := once(f.ctx, f.b, tick, f.mustNotRun)
+		pass(3 * ttl)
+		f.a.link.heal()
+		assert.NoError(f, errors.Join(first.wait(), second.wait()))
+	})
+}
+
+func TestOnceLeavesATickThatWasNotRunToTheNextCaller(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		tick := time.Now()
+		_, err := f.a.Once(f.ctx, key, tick, func(context.Context) error { return errors.Join(locker.ErrNotRun, errDown) })
+		assert.ErrorIs(f, err, errDown)
+		ran, err := f.b.Once(f.ctx, key, tick, nothing)
+		assert.NoError(f, err)
+		assert.True(f, ran)
+	})
+}

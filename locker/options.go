@@ -67,6 +67,7 @@ type LockOption func(*request)
 
 // WaitAtMost gives up after d with [ErrBusy], or with the store's error if the
 // store cannot confirm that the key is busy. Zero is one try.
+// A Redis that has just restarted can do neither, and its pause is waited out.
 func WaitAtMost(d time.Duration) LockOption {
 	return func(r *request) {
 		r.bounded, r.wait = true, d

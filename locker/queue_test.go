@@ -246,3 +246,18 @@ func TestWaiterDoesNotEnterOnTheLargerLimitOfOneThatLeft(t *testing.T) {
 		assert.False(f, alone.running())
 	})
 }
+
+func TestWaiterWithALargerLimitEntersBesideAHandedOverLease(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		first, finish := f.lock(f.a), make(chan struct{})
+		second := f.do(f.a, func(context.Context) error { <-finish; return nil })
+		pass(time.Millisecond)
+		third := f.do(f.a, nothing, locker.Limit(3))
+		pass(time.Millisecond)
+		require.NoError(f, first.Unlock())
+		pass(time.Millisecond)
+		assert.False(f, third.running())
+		close(finish)
+		assert.NoError(f, second.wait())
+	})
+}

@@ -83,7 +83,7 @@ end
 
 local function release(field, id)
   if paused then -- or a renewal on its way would take the lease up again
-    set('x:' .. id, expiry)
+    set('x:' .. id, format('%.0f', pause))
   end
   local line = load(field)
   if line.by_id[id] then

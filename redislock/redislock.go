@@ -125,7 +125,9 @@ func (s *server) on(ctx context.Context, fn func(*redis.Client) error) error {
 	switch {
 	case err == nil:
 		return nil
-	case redis.IsAuthError(err), redis.IsPermissionError(err), errors.Is(err, redis.ErrClosed),
+	case redis.IsAuthError(err): // Redis may call a missing password a protocol error
+		return fmt.Errorf("%w: %w (check the user and password)", locker.ErrRefused, err)
+	case redis.IsPermissionError(err), errors.Is(err, redis.ErrClosed),
 		redis.HasErrorPrefix(err, "FORMAT"), redis.HasErrorPrefix(err, "WRONGTYPE"),
 		redis.HasErrorPrefix(err, "The user executing the script"), redis.HasErrorPrefix(err, "ACL failure in script"):
 		return fmt.Errorf("%w: %w", locker.ErrRefused, err)

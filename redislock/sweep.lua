@@ -14,8 +14,10 @@ for i = 1, #fields, 2 do
     for expiry in string.gmatch(fields[i + 1], ' (%d+) %d+ %a\n') do
       last = math.max(last, tonumber(expiry))
     end
-  elseif kind == 's:' or kind == 'x:' then -- these turn away requests that arrive late
+  elseif kind == 's:' then -- it turns away requests that arrive late
     last = tonumber(string.match(fields[i + 1], '^%d+')) + 60000
+  elseif kind == 'x:' then
+    last = tonumber(fields[i + 1])
   end
   if last and last < now then
     deleted = deleted + redis.call('HDEL', KEYS[1], fields[i])

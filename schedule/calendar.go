@@ -3,6 +3,7 @@ package schedule
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,7 +29,13 @@ type calendar struct {
 func parseCalendar(fields []string, loc *time.Location) (*calendar, error) {
 	parsed, err := cron.ParseStandard(strings.Join(fields, " "))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; the fields are minute 0-59, hour 0-23, day 1-31, month 1-12 and weekday 0-6 from Sunday", err)
+	}
+	for i, span := range []int{60, 24} {
+		_, text, _ := strings.Cut(fields[min(i, len(fields)-1)], "/")
+		if step, _ := strconv.Atoi(text); step > span {
+			return nil, fmt.Errorf(`a step of %d is more than its field's %d values; for a longer period write "@every 90m" or the like`, step, span)
+		}
 	}
 	readings, ok := parsed.(*cron.SpecSchedule)
 	if !ok {

@@ -77,9 +77,9 @@ func (r *run) play(ctx context.Context, j *job, t turn) {
 			return
 		case ran:
 			report("joblock: a scheduled job failed", err)
-			// These two may also come from a lock of the job's own. The mark
+			// These may also come from a lock of the job's own. The mark
 			// tells the next attempt whether the tick still needs running.
-			if !errors.Is(err, locker.ErrLost) && !errors.Is(err, locker.ErrClosed) {
+			if !errors.Is(err, locker.ErrLost) && !errors.Is(err, locker.ErrClosed) && !errors.Is(err, locker.ErrNotRun) {
 				return
 			}
 		case errors.Is(err, locker.ErrClosed):

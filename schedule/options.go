@@ -6,10 +6,10 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// DefaultCatchUp is how far back a starting replica looks unless [CatchUp] says
+// defaultCatchUp is how far back a starting replica looks unless [CatchUp] says
 // otherwise. It keeps a tick from falling between a replica that stops and the
 // one that replaces it.
-const DefaultCatchUp = 10 * time.Second
+const defaultCatchUp = 10 * time.Second
 
 // An Option configures [New].
 type Option func(*Scheduler)
@@ -23,7 +23,7 @@ type JobOption func(*job)
 
 // CatchUp runs, when the job starts on this replica, the newest tick that was
 // missed within this time; none if the job has never run on any replica. The
-// default is [DefaultCatchUp], and zero turns it off.
+// default is 10 s, and zero turns it off.
 func CatchUp(within time.Duration) JobOption { return func(j *job) { j.catchUp = within } }
 
 // Locking sets the options with which the job's key is taken, such as

@@ -54,9 +54,10 @@ func (s *Scheduler) validate() error {
 // given is in that zone.
 //
 // An error or panic of fn is logged and observed, and its tick counts as run,
-// unless the replica was stopping or had lost the key.
+// unless the replica was stopping or had lost the key, or the error is a
+// [locker.ErrNotRun]: then the replicas try it in turn until the next tick.
 func (s *Scheduler) Add(name, spec string, fn func(ctx context.Context, tick time.Time) error, opts ...JobOption) error {
-	if err := s.add(&job{name: name, fn: fn, catchUp: DefaultCatchUp}, spec, opts); err != nil {
+	if err := s.add(&job{name: name, fn: fn, catchUp: defaultCatchUp}, spec, opts); err != nil {
 		return fmt.Errorf("joblock: schedule %.200q: %w", name, err)
 	}
 	return nil

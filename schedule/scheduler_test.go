@@ -24,6 +24,8 @@ func TestAddRefusesBadInputWithTheCause(t *testing.T) {
 			"CRON_TZ=Mars/Olympus @daily": "unknown time zone",
 			"* * * * * *":                 "exactly 5 fields",
 			"61 * * * *":                  "above maximum",
+			"*/90 * * * *":                "@every 90m",
+			"0 0 * * 7":                   "weekday 0-6",
 			"0 0 30 2 *":                  "never fires",
 			", * * * *":                   "never fires",
 			"@fortnightly":                "unrecognized descriptor",

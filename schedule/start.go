@@ -12,6 +12,10 @@ import (
 // surveyTimeout bounds one listing of the store's held keys.
 const surveyTimeout = 30 * time.Second
 
+// recentTick is how soon after a tick the key must have been taken for a job
+// that has never run to stand by. A later holder is running it by hand.
+const recentTick = time.Minute
+
 // start puts a job on the agenda, and sees to the tick before its start. It needs mu.
 func (r *run) start(j *job, now time.Time) {
 	j.next = j.times.next(now)
@@ -35,11 +39,12 @@ func (r *run) survey() {
 		r.mu.Lock()
 		now := r.readClock()
 		for _, j := range jobs {
-			if !held[j.name] || r.jobs[j.name] != j {
+			since, ok := held[j.name]
+			if !ok || r.jobs[j.name] != j {
 				continue
 			}
 			if tick, ok := newest(j.times, now.Add(-longestGap), now); ok {
-				r.offer(j, turn{tick: tick})
+				r.offer(j, turn{tick: tick, missed: since.Sub(tick) > recentTick})
 			}
 		}
 		r.mu.Unlock()
@@ -54,17 +59,18 @@ func (r *run) takeNewcomers() []*job {
 	return jobs
 }
 
-// heldKeys rides out an outage. It finds none if the run ends first.
-func (r *run) heldKeys() map[string]bool {
+// heldKeys returns since when each key has been held, and rides out an outage.
+// It finds none if the run ends first.
+func (r *run) heldKeys() map[string]time.Time {
 	for failures := 0; ; failures++ {
 		ctx, cancel := context.WithTimeout(r.ctx, surveyTimeout)
 		leases, err := r.locks.List(ctx, "")
 		cancel()
 		switch {
 		case err == nil:
-			held := make(map[string]bool, len(leases))
+			held := make(map[string]time.Time, len(leases))
 			for _, lease := range leases {
-				held[lease.Key] = true
+				held[lease.Key] = lease.Since
 			}
 			return held
 		case errors.Is(err, locker.ErrClosed):

@@ -55,7 +55,7 @@ func (j *job) run(ctx context.Context, c *connection) error {
 	})
 
 	var started bool
-	var result error
+	var result, lost error
 	body := func(held context.Context) error {
 		endWait()
 		listener.Wait() // from here on, signals are the command's
@@ -67,7 +67,7 @@ func (j *job) run(ctx context.Context, c *connection) error {
 		if !errors.Is(err, group.ErrTimedOut) && (err != nil || exit.Interrupted) {
 			abandon(nil) // so that Once leaves the tick to another host
 		}
-		started, result = true, j.outcome(exit, err)
+		started, result, lost = true, j.outcome(exit, err), lease.Err()
 		return result
 	}
 	var err error
@@ -86,6 +86,8 @@ func (j *job) run(ctx context.Context, c *connection) error {
 	case !started && err == nil:
 		j.note("%s has already run for the period from %s", shown(j.key), timestamp(j.tick))
 		return nil
+	case lost != nil && result != nil && !errors.Is(result, locker.ErrLost):
+		return lockFailure(fmt.Errorf("stopped the command: %w", lost))
 	case err == result: //nolint:errorlint // a wrapped result has more to report
 		return result
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os/exec"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -126,6 +127,8 @@ func (f *runFlags) newJob(cmd *cobra.Command, key string, command []string) (*jo
 	switch j.path, err = exec.LookPath(command[0]); {
 	case err == nil || errors.Is(err, exec.ErrDot): // the user's own PATH says so
 		return j, nil
+	case strings.ContainsAny(command[0], "=@"): // a misplaced setting or URL, perhaps with a password
+		return nil, failure{code: exitNotFound, err: errors.New("the word after -- is no command that can be run; flags go before --, and variables before joblock")}
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
 		return nil, failure{code: exitNotFound, err: fmt.Errorf("command not found: %s", shown(command[0]))}
 	}

@@ -101,6 +101,11 @@ func (f *fleet) run(script string, flags ...string) *process {
 // hold is run, and returns when the script has printed "in".
 func (f *fleet) hold(script string, flags ...string) *process {
 	p := f.run(script, flags...)
+	defer func() {
+		if f.t.Failed() {
+			f.t.Logf("its standard error:\n%s", &p.stderr)
+		}
+	}()
 	p.stdout.await(f.t, `(?m)^in$`)
 	return p
 }

@@ -23,7 +23,7 @@ func TestStatementsReachTheirRowsByThePrimaryKey(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				assert.Less(t, len(st.text), 8<<20, "the max_allowed_packet that Check asks for")
-				kind, _, named := strings.Cut(st.text, "X'")
+				kind, _, named := strings.Cut(strings.Replace(st.text, "'[[", "X'", 1), "X'") // up to the first key
 				if named && !st.is("INSERT") && len(st.text) > len(longest[kind]) {
 					longest[kind] = st.text
 				}

@@ -101,3 +101,16 @@ func TestListReadsPastOnePage(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, infos, 5100)
 }
+
+// A changed row and an unchanged one would count the same as two new ones.
+func TestBuriedClaimIsNotTakenForTheOnlyOneOnANewKey(t *testing.T) {
+	s := newSite(t)
+	require.NoError(t, s.lock(s.open(locker.WithTTL(calm)), "key").Unlock())
+	session := s.session(s.tapped(func(*statement) {}))
+	claim := locker.Claim{ID: 1, Key: "key", Limit: 1}
+	require.NoError(t, session.Release(s.ctx, claim))
+	s.exec("UPDATE joblock SET expires = '2999-01-01' WHERE claim <> ''")
+
+	answer, _ := session.Try(s.ctx, claim)
+	assert.NotEqual(t, locker.Held, answer.Standing)
+}

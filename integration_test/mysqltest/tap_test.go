@@ -94,7 +94,7 @@ func onFirst(prefix string, act func(*statement)) func(*statement) {
 // How the statements on the lock table begin.
 const (
 	joining  = "INSERT INTO `joblock` "
-	renewing = "UPDATE `joblock` SET expires" // of one claim
+	renewing = "UPDATE JSON_TABLE(" // a claim and its key's own row
 	leaving  = "DELETE `joblock` "
 	reading  = "SELECT lock_key,claim,fence,max_holders,revoked,TIMESTAMPDIFF"
 	awaiting = "SELECT IF(GET_LOCK("

@@ -30,8 +30,9 @@ func NewSource(parent context.Context, timeout time.Duration) *Source {
 func (s *Source) Context() context.Context {
 	c := s.current.Load()
 	if c == nil || time.Until(c.stale) <= 0 {
-		ctx, cancel := context.WithTimeout(s.parent, s.timeout)
-		c = &shared{ctx, time.Now().Add(s.timeout / 32), cancel}
+		now := time.Now()
+		ctx, cancel := context.WithDeadline(s.parent, now.Add(s.timeout))
+		c = &shared{ctx, now.Add(s.timeout / 32), cancel}
 		s.current.Store(c)
 	}
 	return c.ctx

@@ -10,13 +10,19 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/joblock/joblock/locker"
 )
 
 // latestTaskLife is how long the record of a named entry's latest task is kept.
 // It is above the three weeks that asynq's default retries take.
 const latestTaskLife = 30 * 24 * time.Hour
 
-// enqueueTick is an entry's job. The hooks are called once, however many tries it takes.
+// enqueueSpell is how long a replica tries before it lets another, which may be
+// able to reach Redis, have the tick.
+const enqueueSpell = 5 * time.Second
+
+// enqueueTick is an entry's job. The hooks are called once for each spell of tries.
 func (s *Scheduler) enqueueTick(ctx context.Context, e *entry, tick time.Time) error {
 	if tick.Equal(e.enqueued) { // the lease ended between the enqueue and the mark
 		return nil
@@ -24,7 +30,7 @@ func (s *Scheduler) enqueueTick(ctx context.Context, e *entry, tick time.Time) e
 	if s.opts.PreEnqueueFunc != nil {
 		s.opts.PreEnqueueFunc(e.task, e.opts)
 	}
-	info, err := s.enqueueUntilNextTick(ctx, newTickTask(e, tick))
+	info, err := s.enqueueForASpell(ctx, newTickTask(e, tick))
 	if err == nil {
 		e.enqueued = tick
 		s.log.printf(asynq.DebugLevel, "scheduler enqueued task %q", info.ID)
@@ -35,10 +41,10 @@ func (s *Scheduler) enqueueTick(ctx context.Context, e *entry, tick time.Time) e
 	if handler := s.opts.EnqueueErrorHandler; handler != nil && err != nil { //nolint:staticcheck // deprecated, but asynq still calls it
 		handler(e.task, e.opts, err)
 	}
-	if heldBackByOption(err) {
+	if err == nil || heldBackByOption(err) {
 		return nil
 	}
-	return err
+	return fmt.Errorf("%w: %w", locker.ErrNotRun, err)
 }
 
 // heldBackByOption reports whether Unique or TaskID kept a task out, as it was asked to.
@@ -68,8 +74,11 @@ func newTickTask(e *entry, tick time.Time) tickTask {
 	}
 }
 
-func (s *Scheduler) enqueueUntilNextTick(ctx context.Context, t tickTask) (*asynq.TaskInfo, error) {
-	next, _ := s.jobs.Next(t.entry.key())
+func (s *Scheduler) enqueueForASpell(ctx context.Context, t tickTask) (*asynq.TaskInfo, error) {
+	end := time.Now().Add(enqueueSpell)
+	if next, _ := s.jobs.Next(t.entry.key()); next.Before(end) {
+		end = next
+	}
 	for failures := 0; ; failures++ {
 		// A try is never cancelled: one that took effect and was reported as
 		// failed would have another replica enqueue the tick again.
@@ -81,8 +90,8 @@ func (s *Scheduler) enqueueUntilNextTick(ctx context.Context, t tickTask) (*asyn
 			s.log.printf(asynq.WarnLevel, "scheduler could not enqueue task %q, and will try until its next tick: %v", t.id, err)
 		}
 		select {
-		case <-time.After(min(50*time.Millisecond<<min(failures, 4), time.Until(next))):
-			if time.Now().Before(next) {
+		case <-time.After(min(50*time.Millisecond<<min(failures, 4), time.Until(end))):
+			if time.Now().Before(end) {
 				continue
 			}
 		case <-ctx.Done():
@@ -152,11 +161,16 @@ func (s *Scheduler) followLatestTask(ctx context.Context, t tickTask) error {
 		if err != nil {
 			return err
 		}
-		if info != nil && info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {
+		if info != nil && unfinished(info) {
 			return fmt.Errorf("%w: task %q is still %v", asynq.ErrTaskIDConflict, latest, info.State)
 		}
 	}
 	return s.redis.Set(ctx, key, t.id, latestTaskLife).Err()
+}
+
+func unfinished(info *asynq.TaskInfo) bool {
+	_, waiting := shelved(info)
+	return waiting || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived
 }
 
 var deleteIfHolds = redis.NewScript(`return redis.call("GET", KEYS[1]) == ARGV[1] and redis.call("DEL", KEYS[1]) or 0`)

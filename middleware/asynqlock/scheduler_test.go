@@ -234,6 +234,33 @@ func TestEnqueueIsGivenUpAtTheNextTickAndLaterTicksGoOn(t *testing.T) {
 	d.awaitTasks(1)
 }
 
+func TestReplicaThatCannotEnqueueLeavesTheTickToAnother(t *testing.T) {
+	d, broken := newDepot(t), miniredis.RunT(t)
+	broken.SetError("ERR out of order")
+	client := redis.NewClient(&redis.Options{Addr: broken.Addr()})
+	t.Cleanup(func() { assert.NoError(t, client.Close()) })
+
+	// The healthy replica starts once the broken one has the key, and stands by.
+	const spec = "@every 2s"
+	opts := d.opts()
+	begun := make(chan time.Time, 1)
+	opts.PreEnqueueFunc = func(*asynq.Task, []asynq.Option) {
+		select {
+		case begun <- time.Now().Truncate(2 * time.Second):
+		default:
+		}
+	}
+	s := asynqlock.NewSchedulerFromRedisClient(lockerOn(t, d.store), client, opts)
+	t.Cleanup(s.Shutdown)
+	_, err := s.Register(spec, asynq.NewTask("report", nil))
+	require.NoError(t, err)
+	require.NoError(t, s.Start())
+	tick := <-begun
+	d.start(d.opts(), spec, asynq.NewTask("report", nil))
+
+	assert.Contains(t, d.awaitTasks(1)[0].ID, tick.UTC().Format("15:04:05"))
+}
+
 func TestPreEnqueueFuncCanChangeTheTaskAndItsOptions(t *testing.T) {
 	d := newDepot(t)
 	opts := d.opts()
