@@ -37,7 +37,7 @@ var (
 	// [MaxTickLead] ahead of the store's clock.
 	ErrTickAhead = errors.New("joblock: tick is far ahead of the store's clock")
 
-	// ErrNotRun, in the error of a job under [Locker.Once], says that the job
+	// ErrNotRun in the error of a job under [Locker.Once] says that the job
 	// could not do its work here, and leaves its tick to the next caller.
 	ErrNotRun = errors.New("joblock: the tick has not been run")
 

@@ -25,7 +25,7 @@ const (
 	exitLost   = 76
 
 	// idle ends with the test's folder, so that a failed test leaves no process.
-	idle = `while [ -e "$PWD" ] && [ ! -e finish ]; do sleep 0.05; done`
+	idle = `while [ -e "$PWD" ] && [ ! -e finish ]; do sleep 0.1; done`
 )
 
 // A fleet starts joblock processes that share a store and a folder.
@@ -35,9 +35,15 @@ type fleet struct {
 	dir string
 }
 
+// running bounds the fleets at work. Linux shares the cores out by session, and
+// each process has its own: with many, this one and its proxies would starve.
+var running = make(chan struct{}, 4)
+
 // newFleet makes the test parallel.
 func newFleet(t *testing.T, newStore func(*testing.T) store) *fleet {
 	t.Parallel()
+	running <- struct{}{}
+	t.Cleanup(func() { <-running })
 	return &fleet{t: t, store: newStore(t), dir: t.TempDir()}
 }
 

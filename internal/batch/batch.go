@@ -20,7 +20,7 @@ const MaxSize = 500
 var (
 	// ErrClosed is the result of calls that were not sent before Close.
 	ErrClosed = errors.New("the session is closed")
-	// ErrAgain, from a sender, puts its unfinished calls first in the next batch.
+	// ErrAgain from a sender puts its unfinished calls first in the next batch.
 	ErrAgain = errors.New("send these again")
 )
 
