@@ -13,13 +13,13 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// storeErrors passes on a Locker's first failed call.
-type storeErrors chan error
+// storeErrors signals a Locker's first failed call.
+type storeErrors chan struct{}
 
 func (s storeErrors) Observe(_ context.Context, e locker.Event) {
 	if e.Kind == locker.EventStoreError {
 		select {
-		case s <- e.Err:
+		case s <- struct{}{}:
 		default:
 		}
 	}
