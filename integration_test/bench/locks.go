@@ -72,8 +72,17 @@ func openRueidis(tb servers.TB, spec setups.Spec) node {
 	must(err)
 	tb.Cleanup(l.Close)
 	return func(key string) (func() error, error) {
-		_, cancel, err := l.WithContext(ctx, key)
-		return func() error { cancel(); return nil }, err
+		for { // the last waiter on a hot key can sleep for ever, so it starts again after a second
+			waiting, giveUp := context.WithCancel(ctx)
+			overdue := time.AfterFunc(time.Second, giveUp)
+			_, unlock, err := l.WithContext(waiting, key)
+			if overdue.Stop() {
+				return func() error { unlock(); giveUp(); return nil }, err
+			}
+			if err == nil {
+				unlock()
+			}
+		}
 	}
 }
 
