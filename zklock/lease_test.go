@@ -84,3 +84,11 @@ func TestLateBeatDoesNotReviveALapsedLease(t *testing.T) {
 	s.acknowledged(beat{sent: at(9), acked: at(11)})
 	assert.Equal(t, start, s.from)
 }
+
+func TestLinkThatLapsesDuringItsHandshakeIsDeadOnceItIsUp(t *testing.T) {
+	l := &link{}
+	l.grant(time.Minute, time.Now().Add(-90*time.Second))
+	require.False(t, l.dead(), "it may yet reach the server, to close its session")
+	l.up = true
+	assert.True(t, l.dead())
+}

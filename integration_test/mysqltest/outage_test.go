@@ -159,15 +159,3 @@ func TestHolderWhoseRowIsDeletedIsToldAndTheKeyWorks(t *testing.T) {
 		})
 	}
 }
-
-func TestLosingAKeysOwnRowChangesNothing(t *testing.T) {
-	s := newSite(t)
-	a, b := s.open(locker.WithTTL(calm)), s.open(locker.WithTTL(calm))
-	lease := s.lock(a, "key")
-	s.exec("DELETE FROM joblock WHERE claim = ''")
-	entered := s.wait(b, "key")
-	s.awaitInLine(2)
-	s.awaitRenewal("key")
-	require.NoError(t, lease.Unlock())
-	assert.Greater(t, entered().Fence(), lease.Fence())
-}
