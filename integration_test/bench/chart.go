@@ -8,7 +8,7 @@ import (
 // drawChart draws each ratio as a bar from 1×, on a logarithmic scale, so that
 // a loss points the other way.
 func drawChart(bars []bar) []byte {
-	const width, row, top, origin, doubling = 760, 24, 56, 300, 48
+	const width, row, top, origin, doubling = 800, 24, 56, 300, 48
 	height := top + row*len(bars) + 30
 	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">
 <rect width="100%%" height="100%%" fill="#fff"/>
