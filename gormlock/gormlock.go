@@ -5,6 +5,7 @@
 package gormlock
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -71,6 +72,9 @@ func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Sess
 	})
 	if err == nil {
 		err = calls.do(ctx, func(c conn) error { return c.checkFencing(ctx) })
+	}
+	if err == nil {
+		err = cmp.Or(upkeep.useDatabase(ctx), calls.useDatabase(ctx))
 	}
 	if err != nil {
 		if after := pool.Stats(); after.WaitCount > stats.WaitCount {

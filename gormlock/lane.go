@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -49,6 +50,7 @@ type lane struct {
 	tables tables
 	turn   chan struct{} // holds a value while the lane is in use
 
+	setUp    []string // the statements for a new connection
 	conn     *sql.Conn
 	wariness wariness
 }
@@ -61,7 +63,7 @@ type conn struct {
 }
 
 func newLane(pool *sql.DB, t tables) *lane {
-	return &lane{pool: pool, tables: t, turn: make(chan struct{}, 1)}
+	return &lane{pool: pool, tables: t, setUp: setUpConn, turn: make(chan struct{}, 1)}
 }
 
 // do calls fn, which must be safe to repeat: it is called again if a kept
@@ -114,13 +116,26 @@ func (l *lane) connect(ctx context.Context) (err error) {
 		}
 		return err
 	}
-	for _, statement := range setUpConn {
+	for _, statement := range l.setUp {
 		if _, err := l.conn.ExecContext(ctx, statement); err != nil {
 			l.hangUp()
 			return err
 		}
 	}
 	return nil
+}
+
+// useDatabase moves the lane to that of a qualified table, since MySQL wants a
+// default for an UPDATE with JSON_TABLE. It must not be called until Guard's
+// table has been made, which belongs in the user's default.
+func (l *lane) useDatabase(ctx context.Context) error {
+	database, _, qualified := strings.Cut(l.tables.claims, "`.`")
+	if !qualified {
+		return nil
+	}
+	use := "USE " + database + "`"
+	l.setUp = append(slices.Clip(l.setUp), use)
+	return l.do(ctx, func(c conn) error { return c.exec(ctx, use) })
 }
 
 // hangUp really closes the connection. Close would return it to the pool, with

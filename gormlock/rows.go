@@ -36,8 +36,10 @@ const (
 	buryValues = "(%s,%s,0,0,''," + clock + ",%s)"
 	buryUpdate = " ON DUPLICATE KEY UPDATE max_holders=0,expires=VALUES(expires)"
 
-	namedRows = "JSON_TABLE('[%s]','$[*]' COLUMNS(k VARCHAR(2048) CHARACTER SET ascii PATH '$[0]'," +
-		"c VARCHAR(80) CHARACTER SET ascii PATH '$[1]')) `named rows` STRAIGHT_JOIN %s FORCE INDEX (PRIMARY)"
+	nameList = "JSON_TABLE('[%s]','$[*]' COLUMNS(k VARCHAR(2048) CHARACTER SET ascii PATH '$[0]'," +
+		"c VARCHAR(80) CHARACTER SET ascii PATH '$[1]'))"
+	forWriting = "%s"
+	forLocking = "(SELECT k,c FROM %s j LIMIT 1000000)" // MySQL refuses FOR UPDATE on JSON_TABLE itself
 	deleteRows = "DELETE %s FROM %s WHERE %s%s"
 	ifExpired  = " AND expires<=" + clock
 	updateRows = "UPDATE %s SET %s WHERE %s"
@@ -119,13 +121,14 @@ func joined[T any](items []T, sep string, text func(T) string) string {
 // named returns the FROM and WHERE clauses that lock these rows, in order, and no
 // others. A list of conditions would not do, even with FORCE INDEX: when it
 // covers much of the table both servers scan that, and lock every row.
-func (t tables) named(names []name) (from, where string) {
+func (t tables) named(names []name, form string) (from, where string) {
 	if len(names) == 1 {
 		return t.claims, "lock_key=" + literal(names[0].key) + " AND claim=" + literal(names[0].claim)
 	}
 	slices.SortFunc(names, name.compare)
 	list := joined(names, ",", func(n name) string { return `["` + hexOf(n.key) + `","` + hexOf(n.claim) + `"]` })
-	return fmt.Sprintf(namedRows, list, t.claims), "lock_key=UNHEX(k) AND claim=UNHEX(c)"
+	return fmt.Sprintf(form, fmt.Sprintf(nameList, list)) + " `named rows` STRAIGHT_JOIN " + t.claims + " FORCE INDEX (PRIMARY)",
+		"lock_key=UNHEX(k) AND claim=UNHEX(c)"
 }
 
 // after is a time on the server's clock. That stops at the start of a
@@ -162,7 +165,7 @@ func (c conn) delete(ctx context.Context, names []name, condition string) error 
 	if len(names) == 0 {
 		return nil
 	}
-	from, where := c.named(names)
+	from, where := c.named(names, forWriting)
 	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, from, where, condition))
 }
 
@@ -170,7 +173,7 @@ func (c conn) update(ctx context.Context, names []name, assignment string) error
 	if len(names) == 0 {
 		return nil
 	}
-	from, where := c.named(names)
+	from, where := c.named(names, forWriting)
 	return c.exec(ctx, fmt.Sprintf(updateRows, from, assignment, where))
 }
 

@@ -72,7 +72,7 @@ func (c conn) sweepRange(ctx context.Context, after, upTo string) error {
 		if err != nil || len(expired) == 0 {
 			return err
 		}
-		from, where := c.named(expired)
+		from, where := c.named(expired, forLocking)
 		free, err := c.names(ctx, fmt.Sprintf(selectUnlocked, from, where))
 		if err != nil {
 			return err
