@@ -69,6 +69,10 @@ func (r *relay) run() {
 	if !stop() {
 		aborting.Wait()
 	}
+	if r.ctx.Err() != nil { // or an orderly close could get ahead of the reset
+		abort(r.client)
+		abort(server.conn())
+	}
 	_ = r.client.Close()
 	if conn := server.conn(); conn != nil {
 		_ = conn.Close()
