@@ -156,6 +156,8 @@ func TestRefuseLastsUntilHealAndResetDoesNot(t *testing.T) {
 	p.ResetConnections()
 	endsWith(t, client, syscall.ECONNRESET)
 	client, server := dial(t, p.Addr), w.accept()
+	send(t, client, "through") // until then the proxy may still be dialling, and would only give that up
+	receives(t, server, "through")
 
 	p.Refuse()
 	endsWith(t, client, syscall.ECONNRESET)
