@@ -35,7 +35,10 @@ func (l *link) Next() (server string, retryStart bool) {
 
 func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, error) {
 	l.mu.Lock()
-	l.hangUp() // the client leaves it open after an expiry
+	l.hangUp()          // the client leaves it open after an expiry
+	if l.granted == 0 { // no lease is at stake yet, and a first TLS handshake can be slow
+		timeout = handshakeTimeout
+	}
 	expired, tired := l.expired, l.failures > 0 && l.failures%len(l.addrs) == 0
 	l.mu.Unlock()
 	if expired {

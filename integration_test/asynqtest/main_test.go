@@ -38,11 +38,17 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// running bounds the fleets at work, which would otherwise all start at once and
+// starve the proxies that run in this process.
+var running = make(chan struct{}, 8)
+
 func onEachStore(t *testing.T, test func(*testing.T, *fleet)) {
 	t.Parallel()
 	for name, spec := range map[string]func() setups.Spec{"redis": onRedis, "mysql": onMySQL, "zookeeper": onZooKeeper} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			running <- struct{}{}
+			t.Cleanup(func() { <-running })
 			test(t, newFleet(t, spec()))
 		})
 	}
