@@ -40,9 +40,10 @@ linters:
           allow:
             - $gostd
             - github.com/joblock/joblock/internal/deadline
+            - github.com/joblock/joblock/internal/lockopt
         shared:
           list-mode: strict
-          files: ["**/internal/deadline/*.go", "**/internal/line/*.go", "!$test"]
+          files: ["**/internal/deadline/*.go", "**/internal/line/*.go", "**/internal/lockopt/*.go", "!$test"]
           allow: [$gostd]
         plain:
           list-mode: strict
@@ -102,9 +103,12 @@ linters:
             - github.com/robfig/cron/v3
         asynqlock:
           list-mode: strict
-          files: ["**/middleware/asynqlock/*.go", "!$test"]
+          files: ["**/middleware/asynqlock/**.go", "!$test"]
           allow:
             - $gostd
+            - github.com/joblock/joblock/internal/lockopt
+            - github.com/joblock/joblock/middleware/asynqlock/internal
+            - google.golang.org/protobuf/encoding/protowire
             - github.com/joblock/joblock/locker$
             - github.com/joblock/joblock/middleware$
             - github.com/joblock/joblock/schedule

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/joblock/joblock/internal/lockopt"
 )
 
 // tidyWait is how long a caller that gives up waits for its claim to leave the
@@ -14,13 +16,8 @@ const tidyWait = 100 * time.Millisecond
 
 // A request is one caller's wish for a key.
 type request struct {
-	key     string
-	limit   int
-	bounded bool // give up after wait
-	wait    time.Duration
-	hold    time.Duration
-	skip    bool
-	invalid error
+	key string
+	lockopt.Settings
 
 	ctx     context.Context
 	stopJob context.CancelCauseFunc // for Do: cancels the job's context
@@ -33,19 +30,16 @@ type request struct {
 }
 
 func newRequest(key string, opts []LockOption) *request {
-	r := &request{key: key, limit: 1}
-	for _, opt := range opts {
-		opt(r)
-	}
+	r := &request{key: key, Settings: lockopt.Apply(opts)}
 	if err := validateKey(key); err != nil {
-		r.invalid = err
+		r.Invalid = err
 	}
 	return r
 }
 
 func (r *request) refuseSkip(method string) {
-	if r.skip {
-		r.invalid = fmt.Errorf("joblock: %s cannot skip; in place of SkipIfBusy, use WaitAtMost and test for ErrBusy", method)
+	if r.Skip {
+		r.Invalid = fmt.Errorf("joblock: %s cannot skip; in place of SkipIfBusy, use WaitAtMost and test for ErrBusy", method)
 	}
 }
 
@@ -57,7 +51,7 @@ func (r *request) refuseSkip(method string) {
 func (l *Locker) TryLock(ctx context.Context, key string, opts ...LockOption) (*Lease, error) {
 	r := newRequest(key, opts)
 	r.refuseSkip("TryLock")
-	r.bounded = true
+	r.Bounded = true
 	return l.acquire(ctx, r)
 }
 
@@ -78,8 +72,8 @@ func (l *Locker) acquire(ctx context.Context, r *request) (*Lease, error) {
 	switch {
 	case l == nil:
 		return nil, errors.New("joblock: the Locker is nil")
-	case r.invalid != nil:
-		return nil, r.invalid
+	case r.Invalid != nil:
+		return nil, r.Invalid
 	case l.isClosing():
 		return nil, keyError(r.key, ErrClosed)
 	case ctx.Err() != nil:
@@ -89,11 +83,11 @@ func (l *Locker) acquire(ctx context.Context, r *request) (*Lease, error) {
 	}
 	r.ctx = ctx
 	began := time.Now()
-	l.observe(ctx, Event{Kind: EventWait, Key: r.key})
+	l.observeFor(r, Event{Kind: EventWait, Key: r.key})
 
 	var lease *Lease
 	var err error
-	if !r.bounded || r.wait > 0 {
+	if !r.Bounded || r.Wait > 0 {
 		lease, err = l.waitInQueue(r)
 	}
 	if lease == nil && err == nil {
@@ -106,11 +100,14 @@ func (l *Locker) acquire(ctx context.Context, r *request) (*Lease, error) {
 	switch {
 	case err == nil:
 		e.Kind, e.Fence = EventGrant, lease.fence
-	case r.skip && errors.Is(err, ErrBusy):
+	case (r.Skip || r.BusyIsSkip) && errors.Is(err, ErrBusy):
 		e.Kind, e.Err = EventSkip, nil
 	}
-	l.observe(ctx, e)
-	return lease, e.Err
+	l.observeFor(r, e)
+	if r.Skip {
+		return lease, e.Err
+	}
+	return lease, err
 }
 
 // waitInQueue returns neither a lease nor an error if r's time runs out.
@@ -122,9 +119,9 @@ func (l *Locker) waitInQueue(r *request) (*Lease, error) {
 	}
 	q := l.queueFor(r.key)
 	r.place = q.waiters.PushBack(r)
-	if q.claims == 0 && !r.bounded {
+	if q.claims == 0 && !r.Bounded {
 		// The first try is usually the only one, and costs no goroutine.
-		c := l.newContender(q, r.limit)
+		c := l.newContender(q, r.Limit)
 		if retry := l.attempt(r.ctx, c); !c.won {
 			go l.contend(c, retry)
 		}
@@ -139,8 +136,8 @@ func (l *Locker) waitInQueue(r *request) (*Lease, error) {
 	l.mu.Unlock()
 
 	var overdue <-chan time.Time
-	if r.bounded {
-		overdue = time.After(r.wait)
+	if r.Bounded {
+		overdue = time.After(r.Wait)
 	}
 	select {
 	case <-r.ready:
@@ -176,11 +173,11 @@ func (l *Locker) tryOnce(r *request) (*Lease, error) {
 		return nil, keyError(r.key, ErrClosed)
 	}
 	q := l.queueFor(r.key)
-	if q.holders >= r.limit {
+	if q.holders >= r.Limit {
 		l.mu.Unlock()
 		return nil, keyError(r.key, ErrBusy)
 	}
-	c := l.newClaim(q, r.limit)
+	c := l.newClaim(q, r.Limit)
 	leaving := q.departures()
 	l.mu.Unlock()
 

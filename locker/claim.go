@@ -170,3 +170,16 @@ func (l *Locker) leavePromptly(c *claim) error {
 	}
 	return err
 }
+
+// leaveInBackground is leave for a caller whose result must be in before ctx's deadline.
+func (l *Locker) leaveInBackground(ctx context.Context, c *claim, wait time.Duration) {
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline)/2)
+	}
+	left := make(chan struct{})
+	go func() {
+		defer close(left)
+		_ = l.leave(c, 0) // reported as a store error
+	}()
+	sleep(wait, left)
+}

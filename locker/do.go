@@ -22,6 +22,55 @@ func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) er
 	return err
 }
 
+// Do is the second half of [Locker.Do], for a lease from [Locker.Lock] or
+// [Locker.TryLock]: it runs fn and unlocks. The key passes to a lease in fn's
+// context, with the same fence, and l counts as unlocked from then on. If l has
+// already ended, fn is not called and the error is an [ErrLost].
+//
+// Of the options only [HoldAtMost] applies. It replaces any that l was taken with.
+func (l *Lease) Do(ctx context.Context, fn func(context.Context) error, opts ...LockOption) error {
+	job, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	r := newRequest(l.Key(), opts)
+	r.ctx, r.stopJob = ctx, stop
+	lease, ok := l.passTo(r)
+	if !ok {
+		_ = l.finish()
+		return l.Err()
+	}
+	defer func() { _ = lease.finish() }()
+	switch {
+	case r.Invalid != nil:
+		return r.Invalid
+	case ctx.Err() != nil:
+		return gaveUp(ctx, r.key, nil)
+	}
+	return lease.runJob(withLease(job, lease), fn)
+}
+
+// passTo replaces l by a lease for r, if l is live.
+func (l *Lease) passTo(r *request) (next *Lease, ok bool) {
+	l.locker.checkDeadline(l.claim)
+	l.locker.mu.Lock()
+	defer l.locker.mu.Unlock()
+	if l.cause != nil || l.freed {
+		return nil, false
+	}
+	l.freed = true
+	l.stop(nil)
+	return l.locker.newLease(l.claim, r, l.since), true
+}
+
+// finish unlocks after a job, and logs a failure to do so. It returns why the
+// lease had ended, if it had.
+func (l *Lease) finish() (ended error) {
+	ended, err := l.unlock()
+	if err != nil {
+		l.locker.logger.WarnContext(l.request.ctx, "joblock: could not unlock; the lease will run out", "key", l.Key(), "error", err)
+	}
+	return ended
+}
+
 // Lead runs fn whenever this process holds key. After a loss it stands again,
 // whatever fn returned. It returns ctx's error when ctx ends, [ErrClosed] when
 // the Locker is closed, or fn's result if fn returns while still leading.
@@ -51,12 +100,7 @@ func (l *Locker) under(ctx context.Context, r *request, body func(context.Contex
 	if lease == nil {
 		return nil, err
 	}
-	defer func() {
-		var unlockErr error
-		if ended, unlockErr = lease.unlock(); unlockErr != nil {
-			l.logger.WarnContext(ctx, "joblock: could not unlock; the lease will run out", "key", r.key, "error", unlockErr)
-		}
-	}()
+	defer func() { ended = lease.finish() }()
 	if ctx.Err() != nil { // the grant and the cancellation came together
 		return nil, gaveUp(ctx, r.key, nil)
 	}
@@ -65,11 +109,11 @@ func (l *Locker) under(ctx context.Context, r *request, body func(context.Contex
 
 // runJob calls fn, and adds to its error why the lease ended, if it did.
 func (l *Lease) runJob(ctx context.Context, fn func(context.Context) error) (err error) {
-	if l.locker.observer != nil {
+	if l.locker.observer != nil && !l.request.Unobserved {
 		began := time.Now()
 		err = errAborted // unless fn returns
 		defer func() {
-			l.locker.observe(ctx, Event{Kind: EventJob, Key: l.Key(), Fence: l.fence, Duration: time.Since(began), Err: err})
+			l.locker.Observe(ctx, Event{Kind: EventJob, Key: l.Key(), Fence: l.fence, Duration: time.Since(began), Err: err})
 		}()
 	}
 	err = fn(ctx)

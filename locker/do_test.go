@@ -220,3 +220,34 @@ func TestObserverSeesTheCallersValuesAndMayCallTheLocker(t *testing.T) {
 		assert.Equal(f, []int{0, 1, 1, 1}, held, "at the wait, the grant, the job and the release")
 	})
 }
+
+func TestLeaseDoRunsUnderTheCallersContextAndUnlocks(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		taken := f.lock(f.a, locker.HoldAtMost(time.Second))
+		err := taken.Do(context.WithValue(f.ctx, traceKey{}, "trace"), func(ctx context.Context) error {
+			assert.Equal(f, "trace", ctx.Value(traceKey{}))
+			assert.Equal(f, taken.Fence(), leaseOf(ctx).Fence())
+			assert.NoError(f, taken.Unlock())
+			assert.ErrorIs(f, f.try(f.b), locker.ErrBusy)
+
+			began := time.Now()
+			<-ctx.Done()
+			assert.Equal(f, time.Minute, time.Since(began))
+			return nil
+		}, locker.HoldAtMost(time.Minute))
+		assert.ErrorIs(f, err, locker.ErrHeldTooLong)
+		assert.NoError(f, f.try(f.b))
+	})
+}
+
+func TestLeaseDoRunsNothingOnceTheLeaseOrTheContextHasEnded(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		ended := f.lock(f.a, locker.HoldAtMost(time.Second))
+		pass(time.Second)
+		assert.ErrorIs(f, ended.Do(f.ctx, f.mustNotRun), locker.ErrHeldTooLong)
+		assert.NoError(f, f.try(f.b))
+
+		assert.ErrorIs(f, f.lock(f.a).Do(f.within(0), f.mustNotRun), context.DeadlineExceeded)
+		assert.NoError(f, f.try(f.b))
+	})
+}

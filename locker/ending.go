@@ -50,5 +50,5 @@ func (l *Lease) lostError() error {
 func (l *Lease) reportLoss() {
 	ctx := l.request.ctx
 	l.locker.logger.WarnContext(ctx, "joblock: a lease ended before its job did", "key", l.Key(), "cause", l.cause)
-	l.locker.observe(ctx, Event{Kind: EventLoss, Key: l.Key(), Fence: l.fence, Err: l.cause})
+	l.locker.observeFor(l.request, Event{Kind: EventLoss, Key: l.Key(), Fence: l.fence, Err: l.cause})
 }

@@ -27,6 +27,9 @@ type Event struct {
 	Err      error
 	Tick     time.Time
 	Ran      bool
+	Queue    string
+	Waiting  int
+	Halted   int
 }
 
 // EventKind says what happened, and which fields of the [Event] are set.
@@ -44,10 +47,19 @@ const (
 	EventJob        EventKind = "job"         // a job returned Err, after Duration
 	EventTick       EventKind = "tick"        // Once returned Ran and Err for Tick, after Duration
 	EventStoreError EventKind = "store_error" // a call to the store failed with Err
+	EventBacklog    EventKind = "backlog"     // in asynq's Queue, Waiting tasks wait, the oldest for Duration, and Halted keys are halted
 )
 
-func (l *Locker) observe(ctx context.Context, e Event) {
+// Observe passes e to the observer that [WithObserver] set, if there is one. It
+// is for packages that build on a Locker.
+func (l *Locker) Observe(ctx context.Context, e Event) {
 	if l.observer != nil {
 		l.observer.Observe(ctx, e)
+	}
+}
+
+func (l *Locker) observeFor(r *request, e Event) {
+	if !r.Unobserved {
+		l.Observe(r.ctx, e)
 	}
 }

@@ -110,9 +110,13 @@ func (l *Lease) unlock() (ended, err error) {
 	if overdue {
 		l.reportLoss()
 	}
-	locker.observe(l.request.ctx, Event{Kind: EventRelease, Key: c.Key, Fence: l.fence, Duration: time.Since(l.since)})
+	locker.observeFor(l.request, Event{Kind: EventRelease, Key: c.Key, Fence: l.fence, Duration: time.Since(l.since)})
 	if handedOver {
 		return nil, nil
+	}
+	if l.request.QuickUnlock && l.request.ctx.Err() == nil {
+		locker.leaveInBackground(l.request.ctx, c, l.request.UnlockWait)
+		return ended, nil
 	}
 	if err := locker.leavePromptly(c); err != nil {
 		return ended, storeError("unlock", c.Key, err)
@@ -132,7 +136,7 @@ func (l *Locker) grant(c *claim, r *request) *Lease {
 func (l *Locker) handOver(c *claim) bool {
 	q, now := c.queue, time.Now()
 	r := q.first()
-	if r == nil || r.limit != 1 || c.Limit != 1 || q.holders != 1 ||
+	if r == nil || r.Limit != 1 || c.Limit != 1 || q.holders != 1 ||
 		c.handed == maxHandOvers || now.Sub(c.wonAt) > handOverTime {
 		return false
 	}
@@ -145,8 +149,8 @@ func (l *Locker) handOver(c *claim) bool {
 // newLease needs mu.
 func (l *Locker) newLease(c *claim, r *request, now time.Time) *Lease {
 	lease := &Lease{locker: l, claim: c, request: r, fence: c.Fence<<handOverBits | c.handed, since: now}
-	if r.hold > 0 {
-		lease.timer = time.AfterFunc(r.hold, func() {
+	if r.Hold > 0 {
+		lease.timer = time.AfterFunc(r.Hold, func() {
 			l.mu.Lock()
 			ended := lease.end(ErrHeldTooLong)
 			l.mu.Unlock()

@@ -30,15 +30,15 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 	}
 	for began := time.Now(); ; {
 		r := newRequest(key, opts)
-		r.limit = 1
+		r.Limit = 1
 		unread := false
 		_, err = l.under(ctx, r, func(job context.Context, lease *Lease) error {
-			mark, now, err := l.markPatiently(job, key, time.Time{}, !r.bounded)
+			mark, now, err := l.markPatiently(job, key, time.Time{}, !r.Bounded)
 			switch {
 			case err != nil && ctx.Err() != nil:
 				return gaveUp(ctx, key, err)
 			case err != nil:
-				unread = !r.bounded && job.Err() != nil
+				unread = !r.Bounded && job.Err() != nil
 				return storeError("read the last tick of", key, err)
 			case !tick.After(mark):
 				return nil
@@ -55,7 +55,7 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 			continue
 		}
 		if l != nil {
-			l.observe(ctx, Event{Kind: EventTick, Key: key, Tick: tick, Ran: ran, Duration: time.Since(began), Err: err})
+			l.Observe(ctx, Event{Kind: EventTick, Key: key, Tick: tick, Ran: ran, Duration: time.Since(began), Err: err})
 		}
 		return ran, err
 	}

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"os"
 	"time"
+
+	"github.com/joblock/joblock/internal/lockopt"
 )
 
 // Limits on input. Anything past them is refused.
@@ -63,16 +65,16 @@ func newConfig(opts []Option) (config, error) {
 }
 
 // A LockOption configures one acquisition.
-type LockOption func(*request)
+type LockOption func(*lockopt.Settings)
 
 // WaitAtMost gives up after d with [ErrBusy], or with the store's error if the
 // store cannot confirm that the key is busy. Zero is one try.
 // A Redis that has just restarted can do neither, and its pause is waited out.
 func WaitAtMost(d time.Duration) LockOption {
-	return func(r *request) {
-		r.bounded, r.wait = true, d
+	return func(s *lockopt.Settings) {
+		s.Bounded, s.Wait = true, d
 		if d < 0 {
-			r.invalid = fmt.Errorf("joblock: WaitAtMost(%v): the time must not be negative", d)
+			s.Invalid = fmt.Errorf("joblock: WaitAtMost(%v): the time must not be negative", d)
 		}
 	}
 }
@@ -81,16 +83,16 @@ func WaitAtMost(d time.Duration) LockOption {
 // without running the job if the key is busy: at once, or after [WaitAtMost].
 // An outage never causes a skip. Other methods refuse this option.
 func SkipIfBusy() LockOption {
-	return func(r *request) { r.bounded, r.skip = true, true }
+	return func(s *lockopt.Settings) { s.Bounded, s.Skip = true, true }
 }
 
 // HoldAtMost ends the lease after d with [ErrHeldTooLong], for jobs that may
 // hang. The key is freed when the holder unlocks, or one lease time later.
 func HoldAtMost(d time.Duration) LockOption {
-	return func(r *request) {
-		r.hold = d
+	return func(s *lockopt.Settings) {
+		s.Hold = d
 		if d <= 0 {
-			r.invalid = fmt.Errorf("joblock: HoldAtMost(%v): the time must be above zero", d)
+			s.Invalid = fmt.Errorf("joblock: HoldAtMost(%v): the time must be above zero", d)
 		}
 	}
 }
@@ -99,10 +101,10 @@ func HoldAtMost(d time.Duration) LockOption {
 // caller's n governs its own entry alone, so callers may differ in n, and one
 // with a larger n may join a holder whose n is 1.
 func Limit(n int) LockOption {
-	return func(r *request) {
-		r.limit = n
+	return func(s *lockopt.Settings) {
+		s.Limit = n
 		if n < 1 || n > MaxLimit {
-			r.invalid = fmt.Errorf("joblock: Limit(%d): the limit must be from 1 to %d", n, MaxLimit)
+			s.Invalid = fmt.Errorf("joblock: Limit(%d): the limit must be from 1 to %d", n, MaxLimit)
 		}
 	}
 }
@@ -110,14 +112,7 @@ func Limit(n int) LockOption {
 // Validate returns the error that [Locker.Do] would return for this key and
 // these options, so that a mistake can be reported at start-up.
 func Validate(key string, opts ...LockOption) error {
-	return newRequest(key, opts).invalid
-}
-
-// WaitLimit returns how long these options wait for a busy key, and whether
-// they bound the wait at all, for middleware that waits in several spells.
-func WaitLimit(opts ...LockOption) (d time.Duration, bounded bool) {
-	r := newRequest("", opts)
-	return r.wait, r.bounded
+	return newRequest(key, opts).Invalid
 }
 
 func validateKey(key string) error {

@@ -75,16 +75,6 @@ func TestNilLockerIsAnErrorNotAnUnlockedRun(t *testing.T) {
 	})
 }
 
-func TestWaitLimitReadsTheOptions(t *testing.T) {
-	for want, opts := range map[string][]locker.LockOption{
-		"0s false": {locker.Limit(2)},
-		"0s true":  {locker.SkipIfBusy()},
-		"5s true":  {locker.WaitAtMost(5 * time.Second), locker.SkipIfBusy()},
-	} {
-		assert.Equal(t, want, fmt.Sprint(locker.WaitLimit(opts...)))
-	}
-}
-
 func TestInvalidOptionIsNamed(t *testing.T) {
 	for want, opt := range map[string]locker.Option{
 		"WithTTL(10ns)":    locker.WithTTL(10),

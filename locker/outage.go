@@ -27,11 +27,15 @@ func (t *trouble) last() error {
 	return t.err
 }
 
+// StoreErr returns the store's last error if no renewal has succeeded since,
+// and otherwise nil. It does not call the store.
+func (l *Locker) StoreErr() error { return l.trouble.last() }
+
 func (l *Locker) storeFailed(ctx context.Context, key string, err error) {
 	if l.trouble.swap(err) == nil {
 		l.logger.WarnContext(ctx, "joblock: a call to the store failed", "store", l.kind, "error", err)
 	}
-	l.observe(ctx, Event{Kind: EventStoreError, Key: key, Err: err})
+	l.Observe(ctx, Event{Kind: EventStoreError, Key: key, Err: err})
 }
 
 func (l *Locker) storeAnswered() {

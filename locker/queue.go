@@ -49,9 +49,9 @@ func (q *queue) departures() []<-chan struct{} {
 func (l *Locker) settle(q *queue) {
 	limit, wanted := 0, 0
 	if first := q.first(); first != nil {
-		limit = first.limit
+		limit = first.Limit
 	}
-	for e := q.waiters.Front(); e != nil && wanted+q.holders < limit && e.Value.(*request).limit == limit; e = e.Next() {
+	for e := q.waiters.Front(); e != nil && wanted+q.holders < limit && e.Value.(*request).Limit == limit; e = e.Next() {
 		wanted++
 	}
 	for n := len(q.contenders); n > 0 && (n > wanted || q.contenders[0].Limit != limit); n-- {

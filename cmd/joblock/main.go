@@ -69,7 +69,7 @@ Exit status: 64 usage, 69 the store is broken, 75 busy, 76 the lease was lost.`,
 	// The variable is not the flag's default, which help would print.
 	root.PersistentFlags().StringVar(&s.url, "store", "", "the store's `URL` (default $JOBLOCK_STORE)")
 	s.flag = root.PersistentFlags().Lookup("store")
-	root.AddCommand(newRun(&s), newList(&s), newRevoke(&s), newCheck(&s))
+	root.AddCommand(newRun(&s), newList(&s), newBacklog(&s), newRevoke(&s), newCheck(&s))
 	return root
 }
 

@@ -30,7 +30,7 @@ type connection struct {
 	closeClient func() error
 }
 
-func (s *store) connect(ctx context.Context, opts ...locker.Option) (*connection, error) {
+func (s *store) locate() (*storeurl.Location, error) {
 	// An empty --store is an unset shell variable, not a wish for another store.
 	url := s.url
 	if !s.flag.Changed {
@@ -38,7 +38,11 @@ func (s *store) connect(ctx context.Context, opts ...locker.Option) (*connection
 			return nil, errors.New("no store: set JOBLOCK_STORE, or pass --store URL")
 		}
 	}
-	location, err := storeurl.Parse(url)
+	return storeurl.Parse(url)
+}
+
+func (s *store) connect(ctx context.Context, opts ...locker.Option) (*connection, error) {
+	location, err := s.locate()
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package asynqtest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"strconv"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/hibiken/asynq"
 	"github.com/stretchr/testify/require"
+
+	"github.com/joblock/joblock/integration_test/setups"
 )
 
 // Run these with -benchtime=1x. Each figure is that of the last iteration.
@@ -48,22 +51,20 @@ func (f *fleet) startTwo(kind serverKind, lock func(*fleet) asynq.MiddlewareFunc
 func BenchmarkHotKeyAheadOfOthers(b *testing.B) {
 	const hot, others = 100, 200
 	for _, c := range []struct {
-		name    string
-		kind    serverKind
-		lock    func(*fleet) asynq.MiddlewareFunc
-		retries int
+		name string
+		kind serverKind
+		lock func(*fleet) asynq.MiddlewareFunc
 	}{
-		{"NewServer", lockServer, (*fleet).singleton, 25},
-		{"NewServer-MaxRetry0", lockServer, (*fleet).singleton, 0},
-		{"stock-middleware", stockServer, (*fleet).singleton, 25},
-		{"stock-redsync", stockServer, (*fleet).withRedsync, 25},
+		{"NewServer", lockServer, (*fleet).singleton},
+		{"stock-middleware", stockServer, (*fleet).singleton},
+		{"stock-redsync", stockServer, (*fleet).withRedsync},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			for b.Loop() {
 				f := newFleet(b, onRedis())
-				f.enqueue(hot, "hot", 300*time.Millisecond, asynq.MaxRetry(c.retries))
+				f.enqueue(hot, "hot", 300*time.Millisecond)
 				for i := range others {
-					f.enqueue(1, strconv.Itoa(i), 5*time.Millisecond, asynq.MaxRetry(c.retries))
+					f.enqueue(1, strconv.Itoa(i), 5*time.Millisecond)
 				}
 				began, stop := f.startTwo(c.kind, c.lock)
 				f.awaitFinished("hot", hot)
@@ -85,30 +86,70 @@ func BenchmarkHotKeyAheadOfOthers(b *testing.B) {
 	}
 }
 
+// BenchmarkBacklogOfShortTasks compares the time to drain with the time that the
+// handlers took, and with the time that they were asked to sleep.
 func BenchmarkBacklogOfShortTasks(b *testing.B) {
 	const tasks, work = 3000, 5 * time.Millisecond
 	for _, c := range []struct {
 		name    string
 		kind    serverKind
-		retries int
+		enqueue func(*fleet, int, string, time.Duration, ...asynq.Option) []string
 	}{
-		{"NewServer", lockServer, 25},
-		{"NewServer-MaxRetry0", lockServer, 0},
-		{"stock-middleware", stockServer, 25},
+		{"NewServer", lockServer, (*fleet).enqueue},
+		{"NewServer-in-order", lockServer, (*fleet).enqueueInOrder},
+		{"stock-middleware", stockServer, (*fleet).enqueue},
 	} {
-		b.Run(c.name, func(b *testing.B) {
-			for b.Loop() {
-				f := newFleet(b, onRedis())
-				f.enqueue(tasks, "hot", work, asynq.MaxRetry(c.retries))
-				began, stop := f.startTwo(c.kind, (*fleet).singleton)
-				f.awaitFinished("hot", tasks)
-				stop()
+		onEachRedisInTurn(b, c.name, func(b *testing.B, f *fleet) {
+			c.enqueue(f, tasks, "hot", work, asynq.MaxRetry(0))
+			began, stop := f.startTwo(c.kind, (*fleet).singleton)
+			f.awaitFinished("hot", tasks)
+			stop()
 
-				f.assertClean()
-				drained := f.lastEnd["hot"].Sub(began)
-				b.ReportMetric(drained.Seconds(), "drain-s")
-				b.ReportMetric(float64(drained)/float64(tasks*work), "drain/work")
-				b.ReportMetric(float64(f.stepAsides.Load())/tasks, "step-asides/task")
+			f.assertClean()
+			drained := f.lastEnd["hot"].Sub(began)
+			b.ReportMetric(drained.Seconds(), "drain-s")
+			b.ReportMetric(float64(drained)/float64(f.worked), "drain/work")
+			b.ReportMetric(float64(drained)/float64(tasks*work), "drain/asked")
+			b.ReportMetric(float64(f.stepAsides.Load())/tasks, "step-asides/task")
+		})
+	}
+}
+
+// BenchmarkFreeKeyBesideABacklog times tasks on free keys from their enqueue into
+// an empty queue, while a backlog drains and just after each of five restarts.
+func BenchmarkFreeKeyBesideABacklog(b *testing.B) {
+	onEachRedisInTurn(b, "3000-tasks", func(b *testing.B, f *fleet) {
+		f.enqueue(3000, "hot", 100*time.Millisecond)
+		worker := f.start(lockServer, f.config(), f.singleton())
+		f.await("the queue was empty", func() bool { return f.stats().Pending == 0 })
+		timeFreeTask := func() time.Duration {
+			key, began := rand.Text(), time.Now()
+			f.enqueue(1, key, 0)
+			f.awaitFinished(key, 1)
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			return f.lastEnd[key].Sub(began)
+		}
+
+		var steady, restarted time.Duration
+		for range 5 {
+			for range 10 {
+				steady = max(steady, timeFreeTask())
+			}
+			worker.Shutdown()
+			worker = f.start(lockServer, f.config(), f.singleton())
+			restarted = max(restarted, timeFreeTask(), timeFreeTask())
+		}
+		b.ReportMetric(steady.Seconds(), "longest-s")
+		b.ReportMetric(restarted.Seconds(), "longest-after-restart-s")
+	})
+}
+
+func onEachRedisInTurn(b *testing.B, name string, measure func(*testing.B, *fleet)) {
+	for kind, on := range map[string]func() setups.Spec{"redis": onRedis, "cluster": onCluster} {
+		b.Run(name+"/"+kind, func(b *testing.B) {
+			for b.Loop() {
+				measure(b, newFleetOn(b, on(), on()))
 			}
 			b.ReportMetric(0, "ns/op")
 		})

@@ -2,10 +2,14 @@
 package asynqtest
 
 import (
+	"context"
 	"flag"
+	"net"
 	"os"
+	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/joblock/joblock/integration_test/servers"
 	"github.com/joblock/joblock/integration_test/setups"
@@ -17,7 +21,18 @@ var (
 
 	queueRedis = sync.OnceValue(func() *servers.Redis { return servers.StartRedis(&scope, servers.RedisOptions{}) })
 	onRedis    = sync.OnceValue(func() setups.Spec { return setups.OfRedis(queueRedis()) })
-	onMySQL    = sync.OnceValue(func() setups.Spec {
+	onCluster  = sync.OnceValue(func() setups.Spec {
+		cluster := servers.StartCluster(&scope, servers.FailoverOptions{FailAfter: time.Minute})
+		spec := setups.OfCluster(cluster)
+		spec.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) { // past the proxies that the nodes announce
+			if i := slices.IndexFunc(cluster.Nodes, func(n *servers.RedisNode) bool { return n.Addr == addr }); i >= 0 {
+				addr = cluster.Nodes[i].Admin.Options().Addr
+			}
+			return (&net.Dialer{}).DialContext(ctx, network, addr)
+		}
+		return spec
+	})
+	onMySQL = sync.OnceValue(func() setups.Spec {
 		return setups.OfMySQL(&scope, servers.StartMySQL(&scope, servers.MySQLOptions{}))
 	})
 	onZooKeeper = sync.OnceValue(func() setups.Spec {
@@ -42,14 +57,28 @@ func TestMain(m *testing.M) {
 // starve the proxies that run in this process.
 var running = make(chan struct{}, 8)
 
+// A layout is where a fleet has its queue and its locks.
+type layout struct{ queue, locks func() setups.Spec }
+
+// onEachRedis has the queue and the locks on one server, and then on a Cluster.
+func onEachRedis(t *testing.T, test func(*testing.T, *fleet)) {
+	onEach(t, test, map[string]layout{"redis": {onRedis, onRedis}, "cluster": {onCluster, onCluster}})
+}
+
 func onEachStore(t *testing.T, test func(*testing.T, *fleet)) {
+	onEach(t, test, map[string]layout{
+		"redis": {onRedis, onRedis}, "cluster": {onCluster, onCluster}, "mysql": {onRedis, onMySQL}, "zookeeper": {onRedis, onZooKeeper},
+	})
+}
+
+func onEach(t *testing.T, test func(*testing.T, *fleet), layouts map[string]layout) {
 	t.Parallel()
-	for name, spec := range map[string]func() setups.Spec{"redis": onRedis, "mysql": onMySQL, "zookeeper": onZooKeeper} {
+	for name, l := range layouts {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			running <- struct{}{}
 			t.Cleanup(func() { <-running })
-			test(t, newFleet(t, spec()))
+			test(t, newFleetOn(t, l.queue(), l.locks()))
 		})
 	}
 }

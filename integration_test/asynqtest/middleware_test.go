@@ -108,7 +108,8 @@ func TestShutdownWhileHoldingAndWaitingLosesNothing(t *testing.T) {
 		leaving.Shutdown()
 		arrivals := f.arrivals.Load()
 		f.start(kind, f.quickConfig(), f.singleton())
-		f.await("the next worker had taken over", func() bool { return f.arrivals.Load() >= arrivals+10 })
+		f.await("the next worker had taken over", func() bool { return f.arrivals.Load() > arrivals })
+		time.Sleep(500 * time.Millisecond)
 		assert.Zero(t, f.started(), "a task ran beside the abandoned handler")
 
 		close(letGo)
@@ -128,4 +129,61 @@ func TestWaitingOnAStockServerUsesUpTheTimeout(t *testing.T) {
 	f.await("the task was archived", func() bool { return f.stats().Archived == 1 })
 	assert.ErrorIs(t, f.failed()[0], context.DeadlineExceeded)
 	assert.Zero(t, f.started())
+}
+
+func TestSkipIfBusyDoesNotSkipATasksOwnNextRun(t *testing.T) {
+	for name, interrupt := range map[string]func(*fleet, server){
+		"cancelled": func(f *fleet, _ server) {
+			f.await("the first run had failed", func() bool {
+				return len(f.failed()) > 0 || f.inspector.CancelProcessing(f.enqueued[0]) != nil
+			})
+		},
+		"shut down": func(_ *fleet, s server) { s.Shutdown() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for name, kind := range serverKinds {
+				t.Run(name, func(t *testing.T) {
+					onEachRedis(t, func(t *testing.T, f *fleet) {
+						hung, letGo := make(chan struct{}, 1), make(chan struct{})
+						cfg := f.quickConfig()
+						cfg.ShutdownTimeout = time.Millisecond
+						first := f.start(kind, cfg, f.hangFirst(asynqlock.Singleton(f.open(), locker.SkipIfBusy()), hung, letGo))
+						f.enqueue(1, "hot", 0)
+						f.await("the first run had begun", func() bool { return len(hung) == 1 })
+						interrupt(f, first)
+						f.start(kind, cfg, asynqlock.Singleton(f.open(), locker.SkipIfBusy()))
+						f.await("the task had come back", func() bool { return f.arrivals.Load() >= 2 })
+						time.Sleep(time.Second)
+						assert.Equal(t, 1, f.stats().Size, "the task was dropped")
+
+						close(letGo)
+						f.awaitEmptyQueue()
+						assert.Equal(t, 1, f.started())
+						assert.Zero(t, f.read(func() int { return f.overlaps }))
+					})
+				})
+			}
+		})
+	}
+}
+
+func TestSilentStoreAtUnlockDoesNotUseUpTheTimeout(t *testing.T) {
+	onEachServer(t, func(t *testing.T, f *fleet, kind serverKind) {
+		network := servers.NewNetwork(t)
+		lock := asynqlock.Singleton(f.spec.Through(network).Open(t, quietLocks))
+		f.enqueue(1, "hot", 0, asynq.Timeout(4*time.Second))
+		f.start(kind, f.config(), func(next asynq.Handler) asynq.Handler {
+			return lock(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+				deadline, _ := ctx.Deadline()
+				time.Sleep(time.Until(deadline) - 2500*time.Millisecond)
+				network.Hold(servers.Both)
+				time.AfterFunc(3*time.Second, network.Heal)
+				return next.ProcessTask(ctx, task)
+			}))
+		})
+		f.await("the task had ended", func() bool { return f.stats().ProcessedTotal == 1 })
+		f.assertClean()
+		f.holdHot()
+	})
 }

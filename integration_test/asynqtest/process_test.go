@@ -3,15 +3,12 @@ package asynqtest
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"os"
 	"os/exec"
-	"slices"
 	"syscall"
 	"testing"
 
 	"github.com/hibiken/asynq"
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -23,8 +20,8 @@ import (
 const workerEnv = "JOBLOCK_ASYNQ_WORKER"
 
 type workerOrders struct {
-	Redis, Queue string
-	Locks        setups.Spec
+	Queue        string
+	Redis, Locks setups.Spec
 }
 
 // runWorker is the worker process. Its handler never finishes a task.
@@ -33,11 +30,10 @@ func runWorker(encoded string) {
 	if err := json.Unmarshal([]byte(encoded), &orders); err != nil {
 		scope.Fatalf("%v", err)
 	}
-	s := asynqlock.NewServer(asynq.RedisClientOpt{Addr: orders.Redis}, asynq.Config{Concurrency: 10, Queues: map[string]int{orders.Queue: 1}})
-	err := s.Run(asynqlock.Singleton(orders.Locks.Open(&scope))(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		_, err := task.ResultWriter().Write([]byte("begun"))
+	s := asynqlock.NewServerFromRedisClient(orders.Redis.RedisClient(&scope), asynq.Config{Concurrency: 10, Queues: map[string]int{orders.Queue: 1}})
+	err := s.Run(asynqlock.Singleton(orders.Locks.Open(&scope))(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
 		<-ctx.Done()
-		return errors.Join(err, ctx.Err())
+		return ctx.Err()
 	})))
 	if err != nil {
 		scope.Fatalf("%v", err)
@@ -45,7 +41,7 @@ func runWorker(encoded string) {
 }
 
 func (f *fleet) startProcess() *servers.Process {
-	orders, err := json.Marshal(workerOrders{Redis: queueRedis().Addr, Queue: f.queue, Locks: f.spec})
+	orders, err := json.Marshal(workerOrders{Redis: f.queueSpec, Queue: f.queue, Locks: f.spec})
 	require.NoError(f.tb, err)
 	return servers.StartProcess(f.tb, "worker", func() *exec.Cmd {
 		cmd := exec.Command(os.Args[0])
@@ -54,51 +50,21 @@ func (f *fleet) startProcess() *servers.Process {
 	}, nil)
 }
 
-// awaitResults waits until a worker has written to each task: that it waits, or has begun.
-func (f *fleet) awaitResults(ids []string) {
-	f.await("each task had been seen", func() bool {
-		return !slices.ContainsFunc(ids, func(id string) bool { return len(f.task(id).Result) == 0 })
-	})
-}
-
-// expireTaskLeases spares the minute after which asynq recovers a dead worker's tasks.
-func (f *fleet) expireTaskLeases() {
-	active, err := f.inspector.ListActiveTasks(f.queue)
-	require.NoError(f.tb, err)
-	for _, info := range active {
-		changed, err := queueRedis().Admin.ZAddArgs(f.tb.Context(), "asynq:{"+f.queue+"}:lease",
-			redis.ZAddArgs{XX: true, Ch: true, Members: []redis.Z{{Score: 1, Member: info.ID}}}).Result()
-		require.NoError(f.tb, err)
-		require.EqualValues(f.tb, 1, changed)
-	}
-}
-
-func TestKilledWorkersWaitingTasksStillRun(t *testing.T) {
+func TestKilledWorkersWaitingTasksStillRunInTheirOrder(t *testing.T) {
 	onEachStore(t, func(t *testing.T, f *fleet) {
 		release := f.holdHot()
-		f.enqueue(1, "begun", 0, asynq.MaxRetry(0))
-		f.enqueue(25, "hot", 0, asynq.MaxRetry(0))
-		lastTries := f.enqueued
-		f.enqueue(15, "hot", 0)
+		waiting := f.enqueue(40, "hot", 0, asynq.MaxRetry(0))
 		worker := f.startProcess()
-		f.awaitResults(lastTries)
-		f.await("the task on the free key had begun", func() bool { return string(f.task(lastTries[0]).Result) == "begun" })
-		f.await("tasks were aside", func() bool { return f.stats().Retry >= 10 })
-
+		f.awaitWaiting(40)
 		worker.Kill()
-		left := f.stats()
-		require.Positive(t, left.Archived, "tasks aside in the archive")
-		require.Positive(t, left.Retry, "tasks aside among the retries")
-		require.Greater(t, left.Active, 1, "tasks waiting in slots")
-
-		f.expireTaskLeases()
 		release()
-		f.start(lockServer, f.quickConfig(), f.singleton())
-		f.awaitFinished("hot", 40)
-		f.await("one task was left", func() bool { return f.stats().Size == 1 })
-		assert.Equal(t, 40, f.started())
-		assert.Empty(t, f.failed())
-		assert.Equal(t, asynq.TaskStateArchived, f.task(lastTries[0]).State, "a task that had begun has had its one try")
+
+		// The key is free, and the next worker has yet to learn of its backlog.
+		later := f.enqueue(1, "hot", 0, asynq.MaxRetry(0))
+		f.start(lockServer, f.config(), f.singleton())
+		f.awaitEmptyQueue()
+		f.assertClean()
+		assert.Equal(t, append(waiting, later...), f.ran())
 	})
 }
 
@@ -107,14 +73,15 @@ func TestSignalsStopAndEndRun(t *testing.T) {
 	f := newFleet(t, onRedis())
 	f.holdHot()
 	f.enqueue(20, "hot", 0, asynq.MaxRetry(0))
-	worker := f.startProcess()
-	f.awaitResults(f.enqueued)
+	worker, locks := f.startProcess(), f.open()
+	f.awaitWaiting(20)
+	f.await("the worker was in line", func() bool { return f.processesInLine(locks) == 1 })
 
 	require.NoError(t, syscall.Kill(worker.PID(), syscall.SIGTSTP))
-	f.await("the tasks were back in their queue", func() bool { return f.stats().Pending == 20 })
+	f.await("the worker had left the line", func() bool { return f.processesInLine(locks) == 0 })
 	assert.True(t, worker.Running())
 
 	worker.Stop()
 	assert.NoError(t, worker.Wait(), worker.Log())
-	assert.Equal(t, 20, f.stats().Pending)
+	assert.Equal(t, 20, f.stats().Scheduled)
 }

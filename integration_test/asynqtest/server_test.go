@@ -3,6 +3,7 @@ package asynqtest
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -11,7 +12,6 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/joblock/joblock/integration_test/servers"
 	"github.com/joblock/joblock/middleware/asynqlock"
@@ -33,20 +33,6 @@ func TestOtherKeysRunWhileABacklogWaits(t *testing.T) {
 		f.awaitEmptyQueue()
 		f.assertClean()
 	})
-}
-
-func TestSteppingAsideWithRetriesLeftCountsNoFailure(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, onRedis())
-	release := f.holdHot()
-	f.enqueue(30, "hot", 0, asynq.MaxRetry(1))
-	f.start(lockServer, f.config(), f.singleton())
-	f.await("tasks had stepped aside", func() bool { return f.stepAsides.Load() >= 25 })
-	release()
-	f.awaitEmptyQueue()
-	f.assertClean()
-	assert.Zero(t, f.stats().FailedTotal)
-	assert.Equal(t, 30, f.stats().ProcessedTotal)
 }
 
 func TestWaitMayOutlastTheTimeout(t *testing.T) {
@@ -85,7 +71,7 @@ func TestTaskOnItsLastRetryIsNotArchivedForWaiting(t *testing.T) {
 			return lock(next).ProcessTask(ctx, task)
 		})
 	})
-	f.await("all had waited", func() bool { return len(f.failed()) == 12 && f.stepAsides.Load() >= 7 })
+	f.await("all had waited", func() bool { return len(f.failed()) == 12 && f.stepAsides.Load() >= 12 })
 	release()
 	f.awaitEmptyQueue()
 	assert.Equal(t, 12, f.started())
@@ -160,54 +146,95 @@ func TestShutdownDoesNotWaitForWaiters(t *testing.T) {
 		cfg := f.config()
 		cfg.ShutdownTimeout = patience
 		s := f.start(lockServer, cfg, f.singleton())
-		f.await("tasks had stepped aside", func() bool { return f.stepAsides.Load() >= 15 })
+		f.awaitWaiting(20)
 
 		began := time.Now()
 		s.Shutdown()
 		assert.Less(t, time.Since(began), patience/2)
-		assert.Equal(t, 20, f.stats().Pending)
+		assert.Equal(t, 20, f.stats().Scheduled)
 		assert.Empty(t, f.failed())
 	})
 }
 
-func TestBacklogOfShortTasksStepsAsideAtMostTwiceEach(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, onRedis())
-	f.enqueue(400, "hot", 5*time.Millisecond)
-	f.start(lockServer, f.config(), f.singleton())
-	f.start(lockServer, f.config(), f.singleton())
-	f.awaitEmptyQueue()
-	f.assertClean()
-	assert.Positive(t, f.stepAsides.Load())
-	assert.LessOrEqual(t, f.stepAsides.Load(), int64(2*400))
+func TestPausedQueueGivesOutNoWaitingTaskAndKeepsNoKey(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, f *fleet) {
+		release := f.holdHot()
+		ids := f.enqueue(5, "hot", 0)
+		f.start(lockServer, f.config(), f.singleton())
+		f.awaitWaiting(5)
+		require.NoError(t, f.inspector.PauseQueue(f.queue))
+		release()
+		f.holdHot()()
+		time.Sleep(time.Second)
+		assert.Zero(t, f.started())
+
+		require.NoError(t, f.inspector.UnpauseQueue(f.queue))
+		f.awaitEmptyQueue()
+		assert.Equal(t, ids, f.ran())
+		f.assertClean()
+	})
 }
 
-func TestNearlyFullArchiveLosesNeitherWaitingNorDeadTasks(t *testing.T) {
-	t.Parallel()
-	const dead = 9_900
-	f := newFleet(t, onRedis())
-	var enqueuers errgroup.Group
-	enqueuers.SetLimit(4)
-	for range dead {
-		enqueuers.Go(func() error {
-			_, err := f.client.Enqueue(asynq.NewTask("dead", nil), asynq.Queue(f.queue), asynq.ProcessIn(time.Hour))
+// withLowQueue returns settings that also serve a queue of strictly lower priority.
+func (f *fleet) withLowQueue() (asynq.Config, asynq.Option) {
+	cfg, low := f.config(), f.queue+"-low"
+	cfg.Queues, cfg.StrictPriority = map[string]int{f.queue: 2, low: 1}, true
+	return cfg, asynq.Queue(low)
+}
+
+func TestStrictPriorityOrdersTheBacklogsOfOneKey(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, f *fleet) {
+		cfg, lowQueue := f.withLowQueue()
+		release := f.holdHot()
+		f.start(lockServer, cfg, f.singleton())
+		low := f.enqueue(20, "hot", time.Millisecond, lowQueue)
+		f.await("the low tasks had stepped aside", func() bool { return f.stepAsides.Load() == 20 })
+		high := f.enqueue(20, "hot", time.Millisecond)
+		f.awaitWaiting(20)
+		release()
+		f.awaitFinished("hot", 40)
+		assert.Equal(t, slices.Concat(high, low), f.ran())
+	})
+}
+
+func TestWaitingTasksStarveNoLowerQueueHoweverFullTheArchive(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, f *fleet) {
+		const dead = 5001
+		inParallel(t, dead, func(int) error {
+			_, err := f.client.Enqueue(asynq.NewTask("dead", nil), asynq.Queue(f.queue))
 			return err
 		})
-	}
-	require.NoError(t, enqueuers.Wait())
+		_, err := f.inspector.ArchiveAllPendingTasks(f.queue)
+		require.NoError(t, err)
 
-	release := f.holdHot()
-	f.enqueue(30, "hot", 0, asynq.MaxRetry(0))
-	f.start(lockServer, f.config(), f.singleton())
-	f.await("tasks were in the archive", func() bool { return f.stats().Archived >= 15 })
-	_, err := f.inspector.ArchiveAllScheduledTasks(f.queue)
-	require.NoError(t, err)
+		cfg, lowQueue := f.withLowQueue()
+		release := f.holdHot()
+		f.enqueue(50, "hot", 0, asynq.MaxRetry(0))
+		f.enqueue(20, "other", 0, lowQueue)
+		f.start(lockServer, cfg, f.singleton())
+		f.awaitFinished("other", 20)
+		release()
+		f.awaitFinished("hot", 50)
+		f.assertClean()
+		assert.Zero(t, f.stats().FailedTotal)
+		assert.Equal(t, dead, f.stats().Archived)
+	})
+}
 
-	f.enqueue(150, "hot", 0, asynq.MaxRetry(0))
-	f.enqueue(1, "other", 0)
-	f.awaitFinished("other", 1)
-	release()
-	f.await("only dead tasks were left", func() bool { s := f.stats(); return s.Size == s.Archived && f.started() == 181 })
-	f.assertClean()
-	assert.Equal(t, dead, f.stats().Archived)
+func TestTaskCheckIntervalDelaysNewTasksAndNotWaitingOnes(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, f *fleet) {
+		cfg := f.config()
+		cfg.TaskCheckInterval = time.Hour
+		release := f.holdHot()
+		f.enqueue(5, "hot", 0)
+		f.start(lockServer, cfg, f.singleton())
+		f.awaitWaiting(5)
+		release()
+		f.awaitEmptyQueue()
+
+		time.Sleep(time.Second)
+		f.enqueue(1, "other", 0)
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, 1, f.stats().Pending)
+	})
 }

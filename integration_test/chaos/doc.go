@@ -10,4 +10,7 @@
 //
 // Add -seed to repeat a run, and a set-up's name to -run, as in
 // TestPromisesHoldUnderChaos/sentinel, to spend it all on that one.
+//
+// TestTasksSurviveChaos kills and restarts asynq workers and their Redis. With
+// -soak it strikes each set-up sixty times.
 package chaos

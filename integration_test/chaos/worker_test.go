@@ -50,6 +50,10 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	if text := os.Getenv(taskOrdersVariable); text != "" {
+		runTaskWorker(text)
+		return
+	}
 	text := os.Getenv(ordersVariable)
 	if text == "" {
 		// This process is the network of every worker and server. With a thread a

@@ -116,7 +116,7 @@ func (s Spec) Guarded() Spec {
 
 // Through returns s with all its connections passing through n.
 func (s Spec) Through(n *servers.Network) Spec {
-	s.Network = n.URL
+	s.Network, s.Dial = n.URL, nil
 	return s
 }
 

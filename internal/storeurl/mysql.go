@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"database/sql"
 	"errors"
+	"io"
 	"net/url"
 	"strings"
 
@@ -56,7 +57,7 @@ func parseMySQL(p *parts) (opener, error) {
 		config.Net, config.Addr = "tcp", p.hosts[0]
 	}
 
-	return func(secure *tls.Config) (locker.Store, func() error, error) {
+	return func(secure *tls.Config) (locker.Store, io.Closer, error) {
 		config := config.Clone()
 		config.TLS = secure
 		connector, err := mysql.NewConnector(config)
@@ -70,6 +71,6 @@ func parseMySQL(p *parts) (opener, error) {
 		if err != nil {
 			return nil, nil, errors.Join(err, pool.Close())
 		}
-		return gormlock.New(db, opts...), pool.Close, nil
+		return gormlock.New(db, opts...), pool, nil
 	}, nil
 }

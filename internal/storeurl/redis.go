@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/url"
 	"strings"
@@ -97,10 +98,10 @@ func redisOpener[O redis.Options | redis.FailoverOptions | redis.ClusterOptions]
 	if err != nil {
 		return nil, quotingError{err}
 	}
-	return func(secure *tls.Config) (locker.Store, func() error, error) {
+	return func(secure *tls.Config) (locker.Store, io.Closer, error) {
 		silenceRedis()
 		client := newClient(*clientOptions, secure)
-		return redislock.New(client, opts...), client.Close, nil
+		return redislock.New(client, opts...), client, nil
 	}, nil
 }
 

@@ -9,7 +9,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/joblock/joblock/locker"
 )
@@ -22,7 +25,7 @@ type Location struct {
 }
 
 // An opener makes a store without connecting to it. secure is nil without TLS.
-type opener func(secure *tls.Config) (store locker.Store, closeClient func() error, err error)
+type opener func(secure *tls.Config) (store locker.Store, client io.Closer, err error)
 
 type scheme struct {
 	port  string
@@ -90,12 +93,35 @@ func (l *Location) String() string { return l.label }
 //
 // Opening a Redis store silences go-redis's logger, which is global.
 func (l *Location) Open() (store locker.Store, closeClient func() error, err error) {
+	store, client, err := l.openWithTLS()
+	if err != nil {
+		return nil, nil, err
+	}
+	return store, client.Close, nil
+}
+
+// ErrNotRedis is the error of [Location.OpenRedis] for another kind of server.
+var ErrNotRedis = errors.New("the URL is not that of a Redis")
+
+// OpenRedis is Open for a program that wants the client itself, and closes it.
+func (l *Location) OpenRedis() (redis.UniversalClient, error) {
+	_, client, err := l.openWithTLS()
+	if err != nil {
+		return nil, err
+	}
+	if client, ok := client.(redis.UniversalClient); ok {
+		return client, nil
+	}
+	return nil, errors.Join(ErrNotRedis, client.Close())
+}
+
+func (l *Location) openWithTLS() (store locker.Store, client io.Closer, err error) {
 	secure, err := l.tls.load()
 	if err == nil {
-		store, closeClient, err = l.open(secure)
+		store, client, err = l.open(secure)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("store URL: %w", err)
 	}
-	return store, closeClient, nil
+	return store, client, nil
 }

@@ -3,6 +3,7 @@ package storeurl
 import (
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"time"
@@ -25,13 +26,13 @@ func parseZooKeeper(p *parts) (opener, error) {
 	case p.user != "" || p.hasPassword:
 		return nil, errors.New("a ZooKeeper digest needs both parts, as in zk://user:password@host")
 	}
-	return func(secure *tls.Config) (locker.Store, func() error, error) {
+	return func(secure *tls.Config) (locker.Store, io.Closer, error) {
 		opts := slices.Clone(opts)
 		if secure != nil {
 			opts = append(opts, zklock.WithDialer(func(network, addr string, timeout time.Duration) (net.Conn, error) {
 				return (&tls.Dialer{NetDialer: &net.Dialer{Timeout: timeout}, Config: secure}).Dial(network, addr)
 			}))
 		}
-		return zklock.New(p.hosts, opts...), func() error { return nil }, nil
+		return zklock.New(p.hosts, opts...), io.NopCloser(nil), nil
 	}, nil
 }

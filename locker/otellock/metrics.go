@@ -17,7 +17,8 @@ type instruments struct {
 	waiting, held                     metric.Int64UpDownCounter
 	waitTime, holdTime, jobTime       metric.Float64Histogram
 	skips, losses, ticks, storeErrors metric.Int64Counter
-	lastTick                          metric.Int64Gauge
+	lastTick, backlog, halted         metric.Int64Gauge
+	backlogAge                        metric.Float64Gauge
 }
 
 func newInstruments(m metric.Meter) (instruments, error) {
@@ -37,8 +38,13 @@ func newInstruments(m metric.Meter) (instruments, error) {
 		errs = append(errs, err)
 		return i
 	}
-	lastTick, err := m.Int64Gauge("joblock.tick.last", metric.WithUnit("s"),
-		metric.WithDescription("Unix time of the tick that this process last ran without error."))
+	gauge := func(name, unit, about string) metric.Int64Gauge {
+		i, err := m.Int64Gauge(name, metric.WithUnit(unit), metric.WithDescription(about))
+		errs = append(errs, err)
+		return i
+	}
+	backlogAge, err := m.Float64Gauge("joblock.backlog.age", metric.WithUnit("s"),
+		metric.WithDescription("Time that the oldest waiting task of an asynq queue has waited."))
 	in := instruments{
 		waiting:     level("joblock.waiting", "{caller}", "Callers that wait for a key."),
 		held:        level("joblock.held", "{lease}", "Leases held."),
@@ -49,7 +55,10 @@ func newInstruments(m metric.Meter) (instruments, error) {
 		losses:      count("joblock.losses", "{lease}", "Leases that ended before their holder unlocked."),
 		ticks:       count("joblock.ticks", "{tick}", "Calls of Once."),
 		storeErrors: count("joblock.store.errors", "{error}", "Failed calls to the store."),
-		lastTick:    lastTick,
+		lastTick:    gauge("joblock.tick.last", "s", "Unix time of the tick that this process last ran without error."),
+		backlog:     gauge("joblock.backlog.tasks", "{task}", "Tasks of an asynq queue that wait for a key or for their turn."),
+		halted:      gauge("joblock.backlog.halted", "{key}", "Keys of an asynq queue that an archived task has halted."),
+		backlogAge:  backlogAge,
 	}
 	return in, errors.Join(append(errs, err)...)
 }
@@ -94,5 +103,10 @@ func (in *instruments) measure(ctx context.Context, e locker.Event, job []attrib
 		}
 	case locker.EventStoreError:
 		in.storeErrors.Add(ctx, 1)
+	case locker.EventBacklog:
+		queue := with(attribute.String("joblock.queue", exportable(e.Queue)))
+		in.backlog.Record(ctx, int64(e.Waiting), queue)
+		in.backlogAge.Record(ctx, e.Duration.Seconds(), queue)
+		in.halted.Record(ctx, int64(e.Halted), queue)
 	}
 }

@@ -14,6 +14,13 @@
 //	joblock.ticks          by outcome: ran, failed, not_run, error
 //	joblock.tick.last      the Unix time of the tick that this process last ran without error
 //	joblock.store.errors
+//
+// An asynqlock.Server adds these, by joblock.queue. They describe the whole
+// queue, so take their maximum over the fleet.
+//
+//	joblock.backlog.tasks   tasks that wait for a key or for their turn
+//	joblock.backlog.age     how long the oldest of them has waited
+//	joblock.backlog.halted  keys that an archived task has halted
 package otellock
 
 import (

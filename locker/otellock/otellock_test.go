@@ -184,3 +184,14 @@ func TestANilProviderIsRefused(t *testing.T) {
 	_, err := otellock.New(otellock.WithMeterProvider(nil))
 	assert.ErrorContains(t, err, "provider is nil")
 }
+
+func TestBacklogIsGaugedByQueue(t *testing.T) {
+	o := observe(t)
+	o.Observe(t.Context(), locker.Event{Kind: locker.EventBacklog, Queue: "mail", Waiting: 9, Duration: time.Minute})
+	o.Observe(t.Context(), locker.Event{Kind: locker.EventBacklog, Queue: "mail"})
+	o.Observe(t.Context(), locker.Event{Kind: locker.EventBacklog, Queue: "billing", Waiting: 7, Duration: 1500 * time.Millisecond, Halted: 2})
+	assert.Subset(t, o.scrape(t), map[string]float64{
+		"backlog_tasks billing": 7, "backlog_age_seconds billing": 1.5, "backlog_halted billing": 2,
+		"backlog_tasks mail": 0, "backlog_age_seconds mail": 0, "backlog_halted mail": 0,
+	})
+}

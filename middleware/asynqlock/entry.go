@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
+
+	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
 )
 
 // entryKeyPrefix sets the keys of entries apart from task types, which are the
@@ -34,7 +35,8 @@ func newEntry(spec string, task *asynq.Task, opts []asynq.Option) (*entry, error
 	if task == nil {
 		return nil, errors.New("the task is nil")
 	}
-	own, err := optionsOfTask(task)
+	// Unread, a TaskID among these would be silently overridden by the tick's.
+	own, err := broker.OptionsOfTask(task)
 	if err != nil {
 		return nil, err
 	}
@@ -77,17 +79,6 @@ func (e *entry) digest() string {
 		fmt.Fprintf(hash, " %d=%q", kind, values[kind])
 	}
 	return fmt.Sprintf("%.12x", hash.Sum(nil))
-}
-
-// optionsOfTask reads the options given to NewTask, for which asynq has no
-// getter. Unread, a TaskID among them would be silently overridden by the tick's.
-func optionsOfTask(task *asynq.Task) ([]asynq.Option, error) {
-	for field, value := range reflect.ValueOf(task).Elem().Fields() {
-		if field.Type == reflect.TypeFor[[]asynq.Option]() {
-			return slices.Clone(*(*[]asynq.Option)(value.Addr().UnsafePointer())), nil
-		}
-	}
-	return nil, errors.New("this version of asynq does not keep a task's options as v0.26 does")
 }
 
 // lastOption returns the value of the option of this kind that is in force.

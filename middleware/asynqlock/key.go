@@ -2,8 +2,6 @@ package asynqlock
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 
 	"github.com/hibiken/asynq"
 )
@@ -16,17 +14,6 @@ type KeyFunc func(context.Context, *asynq.Task) (string, error)
 // Key gives every task the same key.
 func Key(key string) KeyFunc {
 	return func(context.Context, *asynq.Task) (string, error) { return key, nil }
-}
-
-// JSONKey decodes the task's payload into a T, and takes the key from that.
-func JSONKey[T any](key func(T) string) KeyFunc {
-	return func(_ context.Context, task *asynq.Task) (string, error) {
-		var payload T
-		if err := json.Unmarshal(task.Payload(), &payload); err != nil {
-			return "", fmt.Errorf("decode the payload as JSON: %w", err)
-		}
-		return key(payload), nil
-	}
 }
 
 func typeKey(_ context.Context, task *asynq.Task) (string, error) { return task.Type(), nil }

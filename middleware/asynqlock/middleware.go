@@ -7,6 +7,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/joblock/joblock/internal/lockopt"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -20,27 +21,46 @@ func Singleton(l *locker.Locker, opts ...locker.LockOption) asynq.MiddlewareFunc
 // held until the handler returns, even after asynq has given up on it. If the
 // key cannot be had, the handler does not run and the error says why.
 //
+// [locker.SkipIfBusy] never skips a task that has run before: a retry, or one
+// that a shutdown interrupted, waits for the key.
+//
 // A mistake in the arguments fails each task with the cause, but leaves it its
 // retries, so that it can run once the worker is mended.
 func PerKey(l *locker.Locker, key KeyFunc, opts ...locker.LockOption) asynq.MiddlewareFunc {
-	mistake := validateMiddleware(l, key, opts)
+	return newMiddleware(l, key, opts, false)
+}
+
+// Collapse is [PerKey], but a task is done without running if one of its type is
+// already waiting in the key's backlog, whatever their payloads. So a run always
+// begins after the last arrival. On asynq's own server every task runs.
+func Collapse(l *locker.Locker, key KeyFunc, opts ...locker.LockOption) asynq.MiddlewareFunc {
+	return newMiddleware(l, key, opts, true)
+}
+
+func newMiddleware(l *locker.Locker, keyOf KeyFunc, opts []locker.LockOption, collapse bool) asynq.MiddlewareFunc {
+	mistake := validateMiddleware(l, keyOf, opts)
+	settings := lockopt.Apply(opts)
 	return func(next asynq.Handler) asynq.Handler {
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 			if mistake != nil {
 				return mistake
 			}
-			name, err := key(ctx, task)
+			key, err := keyOf(ctx, task)
 			if err == nil {
-				err = locker.Validate(name)
+				err = locker.Validate(key)
 			}
 			if err != nil {
 				return fmt.Errorf("joblock: no key for a task of type %q: %w: %w", task.Type(), err, asynq.SkipRetry)
 			}
-			job := func(ctx context.Context) error { return next.ProcessTask(ctx, task) }
-			if v, ok := ctx.Value(visitKey{}).(*visit); ok {
-				return v.do(ctx, l, name, job, opts)
+			k := lock{locker: l, key: key, Settings: settings}
+			if collapse {
+				k.collapseType = task.Type()
 			}
-			return l.Do(ctx, name, job, opts...)
+			job := func(ctx context.Context) error { return next.ProcessTask(ctx, task) }
+			if k.Skip {
+				return k.runOrSkip(ctx, job)
+			}
+			return k.run(ctx, job)
 		})
 	}
 }

@@ -55,10 +55,11 @@ func TestTaskWithoutAKeyIsArchivedWithTheCause(t *testing.T) {
 		key     asynqlock.KeyFunc
 		payload string
 	}{
-		"unknown tenant":    {func(context.Context, *asynq.Task) (string, error) { return "k", unknown }, ""},
-		"invalid character": {accountKey, "not JSON"},
-		"it has 0 bytes":    {accountKey, "{}"},
-		"it has 1025 bytes": {asynqlock.Key(strings.Repeat("k", locker.MaxKeyLen+1)), ""},
+		"unknown tenant":     {func(context.Context, *asynq.Task) (string, error) { return "k", unknown }, ""},
+		"invalid character":  {accountKey, "not JSON"},
+		"it has 0 bytes":     {accountKey, `{"account": ""}`},
+		"none of the fields": {accountKey, `{"account_id": "a"}`},
+		"it has 1025 bytes":  {asynqlock.Key(strings.Repeat("k", locker.MaxKeyLen+1)), ""},
 	} {
 		key, err := keyOfRun(t, asynqlock.PerKey(locks, c.key), c.payload)
 		assert.Empty(t, key)

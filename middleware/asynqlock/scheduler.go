@@ -27,7 +27,7 @@ import (
 type Scheduler struct {
 	opts      asynq.SchedulerOpts
 	each      []schedule.JobOption
-	log       schedulerLog
+	log       leveledLog
 	jobs      *schedule.Scheduler
 	redis     redis.UniversalClient
 	ownsRedis bool
@@ -70,7 +70,7 @@ func NewSchedulerFromRedisClient(l *locker.Locker, c redis.UniversalClient, opts
 		s.opts = *opts
 	}
 	s.opts.Location = cmp.Or(s.opts.Location, time.UTC)
-	s.log = schedulerLog{s.opts.Logger, cmp.Or(s.opts.LogLevel, asynq.InfoLevel)}
+	s.log = newLeveledLog(s.opts.Logger, s.opts.LogLevel)
 	s.jobs = schedule.New(l, schedule.WithLocation(s.opts.Location))
 	s.life, s.endLife = context.WithCancel(context.Background())
 	switch {

@@ -3,7 +3,6 @@ package asynqlock
 import (
 	"cmp"
 	"context"
-	"crypto/md5"
 	"errors"
 	"fmt"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/joblock/joblock/locker"
+	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
 )
 
 // latestTaskLife is how long the record of a named entry's latest task is kept.
@@ -119,7 +119,7 @@ func (s *Scheduler) tryEnqueue(ctx context.Context, t tickTask) (*asynq.TaskInfo
 	// or from a replica that died before it marked the tick.
 	sameID := errors.Is(err, asynq.ErrTaskIDConflict)
 	if sameID && t.unique {
-		if err := s.undoUnique(ctx, t); err != nil {
+		if err := broker.NewQueue(s.redis, t.queue).UndoUnique(ctx, task, t.id); err != nil {
 			return nil, err
 		}
 	}
@@ -169,18 +169,5 @@ func (s *Scheduler) followLatestTask(ctx context.Context, t tickTask) error {
 }
 
 func unfinished(info *asynq.TaskInfo) bool {
-	_, waiting := shelved(info)
-	return waiting || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived
-}
-
-var deleteIfHolds = redis.NewScript(`return redis.call("GET", KEYS[1]) == ARGV[1] and redis.call("DEL", KEYS[1]) or 0`)
-
-// undoUnique frees the Unique lock that asynq takes before it finds the ID in
-// use, and then leaves behind, where it would keep later ticks out.
-func (s *Scheduler) undoUnique(ctx context.Context, t tickTask) error {
-	key := fmt.Sprintf("asynq:{%s}:unique:%s:", t.queue, t.entry.task.Type())
-	if payload := t.entry.task.Payload(); payload != nil {
-		key += fmt.Sprintf("%x", md5.Sum(payload))
-	}
-	return deleteIfHolds.Run(ctx, s.redis, []string{key}, t.id).Err()
+	return info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived
 }

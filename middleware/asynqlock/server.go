@@ -1,62 +1,66 @@
 package asynqlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
 )
 
-// defaultTaskCheckInterval replaces asynq's second, for which a key would stand
-// idle each time that its tasks came back to an empty queue.
-const defaultTaskCheckInterval = 100 * time.Millisecond
+const (
+	// defaultTaskCheckInterval replaces asynq's second, for which a key would
+	// stand idle each time that one server left it to another.
+	defaultTaskCheckInterval = 100 * time.Millisecond
 
-// A Server is an [asynq.Server] that a busy key cannot stall. Tasks that wait in
-// this package's middleware may take half of its slots. The rest step aside,
-// and come back under the same ID as the key has room for them. So does a task
-// that has waited for a tenth of its timeout, and every waiter when the server
-// stops. That spends no retry, and the Config's ErrorHandler, IsFailure and
-// RetryDelayFunc do not hear of it.
-//
-// A task that has stepped aside stays in Redis, among its queue's retries. If it
-// has no retry left, asynq puts it in the archive, logs that, and counts it in
-// the queue's failure statistics; any Server on the queue brings it back.
+	asynqShutdownTimeout = 8 * time.Second // its default
+)
+
+// A Server is an [asynq.Server] that a busy key cannot stall. A task that cannot
+// have its key in this package's middleware steps aside: it leaves its slot for
+// the key's backlog in Redis, where asynq shows it as scheduled, and comes back
+// in its turn with a fresh timeout. That spends no retry, and neither the
+// Config's callbacks, the log nor the queue's statistics hear of it.
 type Server struct {
-	inner     *asynq.Server
-	inspector *asynq.Inspector
-	ownClient redis.UniversalClient // nil if the client is the caller's
-	queues    []string
-	room      *room
-	logger    asynq.Logger
-	logLevel  asynq.LogLevel
+	inner           *asynq.Server
+	ownClient       redis.UniversalClient // nil if the client is the caller's
+	queues          []*broker.Queue
+	shutdownTimeout time.Duration
+	log             leveledLog
 
-	mu        sync.Mutex
-	stopLoops context.CancelFunc // nil until started
-	loops     sync.WaitGroup
-	unlocks   sync.WaitGroup // added to under mu, until closed
-	closed    bool
-	shutDown  sync.Once
-	done      chan struct{}
+	dispatcher   dispatcher
+	attempts     attempts
+	waiters      waiters
+	sweeper      sweeper
+	waitsInSlots atomic.Bool // asynq is not as this package expects
+
+	serving       context.Context // ends when the Server stops taking tasks
+	stopServing   context.CancelFunc
+	finishing     context.Context // ends when its time to shut down is up
+	stopFinishing context.CancelFunc
+	sweeping      sync.WaitGroup
+
+	mu       sync.Mutex
+	started  bool
+	shutDown sync.Once
+	done     chan struct{}
 }
 
 // NewServer is [asynq.NewServer], and panics on the same mistakes. Every field
 // of cfg keeps its effect, but TaskCheckInterval is 100 ms unless set.
 func NewServer(r asynq.RedisConnOpt, cfg asynq.Config) *Server {
-	client, ok := r.MakeRedisClient().(redis.UniversalClient)
-	if !ok {
-		panic(fmt.Sprintf("joblock: NewServer: unsupported RedisConnOpt type %T", r))
-	}
+	client := makeRedisClient("NewServer", r)
 	s := NewServerFromRedisClient(client, cfg)
 	s.ownClient = client
 	return s
@@ -64,45 +68,35 @@ func NewServer(r asynq.RedisConnOpt, cfg asynq.Config) *Server {
 
 // NewServerFromRedisClient is [NewServer] on a client that the caller closes.
 func NewServerFromRedisClient(c redis.UniversalClient, cfg asynq.Config) *Server {
-	if cfg.Concurrency < 1 {
-		cfg.Concurrency = runtime.NumCPU()
+	s := &Server{
+		shutdownTimeout: cmp.Or(cfg.ShutdownTimeout, asynqShutdownTimeout),
+		log:             newLeveledLog(cfg.Logger, cfg.LogLevel),
+		attempts:        attempts{latest: map[taskID]*attempt{}},
+		done:            make(chan struct{}),
 	}
-	if cfg.TaskCheckInterval <= 0 {
-		cfg.TaskCheckInterval = defaultTaskCheckInterval
+	s.serving, s.stopServing = context.WithCancel(context.Background())
+	s.finishing, s.stopFinishing = context.WithCancel(context.Background())
+	s.dispatcher = dispatcher{
+		server:        s,
+		checkInterval: cmp.Or(max(cfg.TaskCheckInterval, 0), defaultTaskCheckInterval),
+		woken:         make(chan struct{}, 1),
+		consumers:     map[*broker.Queue]*broker.Consumer{},
 	}
-	return &Server{
-		inner:     asynq.NewServerFromRedisClient(c, excusingAbsences(cfg)),
-		inspector: asynq.NewInspectorFromRedisClient(c),
-		queues:    servedQueues(cfg),
-		room:      newRoom(cfg.Concurrency, cfg.TaskCheckInterval),
-		logger:    cfg.Logger,
-		logLevel:  cfg.LogLevel,
-		done:      make(chan struct{}),
+	s.waiters = waiters{wake: s.dispatcher.wake, byBacklog: map[string]*waiter{}}
+	s.sweeper = sweeper{server: s}
+	for _, name := range servedQueues(cfg) {
+		queue := broker.NewQueue(c, name)
+		s.queues = append(s.queues, queue)
+		s.dispatcher.consumers[queue] = broker.NewConsumer(queue)
 	}
-}
 
-// excusingAbsences returns cfg with callbacks that keep step-asides to themselves.
-func excusingAbsences(cfg asynq.Config) asynq.Config {
-	onError, isFailure, retryDelay := cfg.ErrorHandler, cfg.IsFailure, cfg.RetryDelayFunc
-	if retryDelay == nil {
-		retryDelay = asynq.DefaultRetryDelayFunc
+	s.inner = asynq.NewServerFromRedisClient(broker.Intercept(c, s.queues, &s.dispatcher), s.innerConfig(cfg))
+	var err error
+	if s.attempts.slotsInUse, err = broker.SlotsInUse(s.inner); err != nil {
+		s.inner = asynq.NewServerFromRedisClient(c, cfg)
+		s.stopSteppingAside(err.Error())
 	}
-	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
-		if _, aside := errors.AsType[*absence](err); !aside && onError != nil {
-			onError.HandleError(ctx, task, err)
-		}
-	})
-	cfg.IsFailure = func(err error) bool {
-		_, aside := errors.AsType[*absence](err)
-		return !aside && (isFailure == nil || isFailure(err))
-	}
-	cfg.RetryDelayFunc = func(n int, err error, task *asynq.Task) time.Duration {
-		if a, aside := errors.AsType[*absence](err); aside {
-			return time.Until(a.backBy)
-		}
-		return retryDelay(n, err, task)
-	}
-	return cfg
+	return s
 }
 
 // servedQueues returns the queues that asynq takes tasks from under cfg.
@@ -117,6 +111,13 @@ func servedQueues(cfg asynq.Config) []string {
 		return []string{"default"}
 	}
 	return queues
+}
+
+func (s *Server) stopSteppingAside(why string) {
+	if !s.waitsInSlots.Swap(true) {
+		s.log.printf(asynq.ErrorLevel, "joblock: tasks will wait for their keys in their slots, because %s", why)
+		s.waiters.stop()
+	}
 }
 
 // Run starts the server and blocks until it has been shut down, by SIGTERM,
@@ -150,73 +151,70 @@ func (s *Server) Start(handler asynq.Handler) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.closed:
+	case s.finishing.Err() != nil:
 		return asynq.ErrServerClosed
-	case s.stopLoops != nil: // asynq would refuse too, but only after swapping the handler
+	case s.started: // asynq would refuse too, but only after swapping the handler
 		return errors.New("joblock: the server has already been started")
 	}
-	err := s.inner.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		return s.host(ctx, task, handler)
-	}))
-	if err != nil {
+	if err := s.inner.Start(s.innerHandler(handler)); err != nil {
 		return err
 	}
-	var ctx context.Context
-	ctx, s.stopLoops = context.WithCancel(context.Background())
-	s.loops.Go(func() { s.keepRecalling(ctx) })
-	s.loops.Go(func() { s.keepSweeping(ctx) })
+	s.started = true
+	for _, queue := range s.queues {
+		s.sweeping.Go(func() { s.sweeper.keepSweeping(s.serving, queue) })
+		s.sweeping.Go(func() { s.sweeper.keepRescuing(s.serving, queue) })
+	}
 	return nil
 }
 
-// Stop is [asynq.Server.Stop]. Tasks that wait for a key go back to their
-// queues, for other servers to run.
+// Stop is [asynq.Server.Stop]. Other servers take over the backlogs for whose
+// keys this one waited.
 func (s *Server) Stop() {
-	if s.started() {
+	if s.isStarted() {
+		s.stopServing()
 		s.inner.Stop()
-		s.room.close()
+		s.waiters.stop()
 	}
 }
 
-// Shutdown is [asynq.Server.Shutdown], but does not wait for tasks that wait
-// for a key. Those that it cannot put back in their queues, because Redis is
-// away, come back later as after a crash.
+// Shutdown is [asynq.Server.Shutdown]. It does not wait for tasks that wait for
+// a key: they stay in their backlogs, for other servers or the next.
 func (s *Server) Shutdown() {
-	if !s.started() {
+	if !s.isStarted() {
 		return
 	}
 	s.shutDown.Do(func() {
-		s.room.close()
+		timeUp := time.AfterFunc(s.shutdownTimeout, s.stopFinishing)
+		s.Stop()
 		s.inner.Shutdown()
-		s.mu.Lock()
-		s.closed = true
-		s.mu.Unlock()
-		s.stopLoops()
-		s.loops.Wait()
-		s.recall(s.room.takeAll())
-		s.unlocks.Wait()
-		if s.ownClient != nil {
-			s.warn("close the Redis client", s.ownClient.Close())
-		}
+		timeUp.Stop()
+		s.stopFinishing()
+		s.sweeping.Wait()
+		s.closeRedis()
 		close(s.done)
 	})
+}
+
+func (s *Server) closeRedis() {
+	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	defer cancel()
+	var err error
+	for _, consumer := range s.dispatcher.consumers {
+		err = errors.Join(err, consumer.Close(ctx))
+	}
+	if s.ownClient != nil {
+		err = errors.Join(err, s.ownClient.Close())
+	}
+	if err != nil {
+		s.log.printf(asynq.WarnLevel, "joblock: could not leave Redis in good order: %v", err)
+	}
 }
 
 // Ping is [asynq.Server.Ping].
 func (s *Server) Ping() error { return s.inner.Ping() }
 
-func (s *Server) started() bool {
+func (s *Server) isStarted() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stopLoops != nil
-}
-
-// warn logs err, unless it is nil.
-func (s *Server) warn(doing string, err error) {
-	switch {
-	case err == nil || s.logLevel > asynq.WarnLevel:
-	case s.logger != nil:
-		s.logger.Warn(fmt.Sprintf("joblock: could not %s: %v", doing, err))
-	default:
-		slog.Warn("joblock: could not "+doing, "error", err)
-	}
+	return s.started
 }

@@ -251,16 +251,6 @@ func TestWaitEndsAtTheTasksDeadline(t *testing.T) {
 	assert.Zero(t, w.runs.Load())
 }
 
-func TestOperatorCanCancelAWaitingTask(t *testing.T) {
-	w := newWorkshop(t)
-	w.hold("job")
-	id := w.enqueue(1)
-	w.start(asynqlock.Singleton(w.locks))
-	w.await(func() bool { return w.inspector.CancelProcessing(id) == nil && len(w.failures) > 0 })
-	assert.ErrorIs(t, w.nextFailure(), context.Canceled)
-	assert.Zero(t, w.stepAside.Load())
-}
-
 func TestTaskThatAnOperatorArchivesStaysThere(t *testing.T) {
 	w := newWorkshop(t)
 	w.hold("job")
@@ -300,11 +290,12 @@ func TestClosingTheLockerFirstCostsWaitersNothing(t *testing.T) {
 	w.hold("job")
 	id := w.enqueue(1, asynq.MaxRetry(0))
 	s := w.start(asynqlock.Singleton(w.locks))
-	w.awaitState(id, asynq.TaskStateActive)
+	w.awaitState(id, asynq.TaskStateScheduled)
 	require.NoError(t, w.locks.Close())
-	w.awaitCount(&w.stepAside, 1)
+	later := w.enqueue(1, asynq.MaxRetry(0))
+	w.awaitState(later, asynq.TaskStateScheduled)
 	s.Shutdown()
-	w.awaitState(id, asynq.TaskStatePending)
+	w.awaitState(id, asynq.TaskStateScheduled)
 	assert.Empty(t, w.failures)
 }
 
@@ -337,4 +328,55 @@ func TestServerLivesAsAsynqsDoes(t *testing.T) {
 	assert.NoError(t, <-ended)
 	assert.ErrorIs(t, s.Run(w.job), asynq.ErrServerClosed)
 	assert.NoError(t, w.redis.Ping(t.Context()).Err(), "the caller's client was closed")
+}
+
+func TestUnknownAsynqMakesTasksWaitInTheirSlots(t *testing.T) {
+	w := newWorkshop(t)
+	release := w.hold("job")
+	w.start(asynqlock.Singleton(w.locks)).Dispatcher().Unrecognized(false)
+	id := w.enqueue(1, asynq.MaxRetry(0))
+	w.awaitState(id, asynq.TaskStateActive)
+	assert.Never(t, func() bool { return w.returns.Load() > 0 }, time.Second, 10*time.Millisecond)
+	release()
+	w.awaitCount(&w.runs, 1)
+}
+
+func TestSkipIsReportedOnceAndAfterItsWait(t *testing.T) {
+	w := newWorkshop(t)
+	var waits, skips atomic.Int32
+	locks, err := locker.Open(t.Context(), w.store, locker.WithObserver(locker.ObserverFunc(func(_ context.Context, e locker.Event) {
+		switch e.Kind {
+		case locker.EventWait:
+			assert.Equal(t, "job", e.Key)
+			waits.Add(1)
+		case locker.EventSkip:
+			skips.Add(1)
+		}
+	})))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, locks.Close()) })
+	w.hold("job")
+	id, began := w.enqueue(1, asynq.Retention(time.Hour)), time.Now()
+	w.start(asynqlock.Singleton(locks, locker.SkipIfBusy(), locker.WaitAtMost(time.Second)))
+	w.awaitState(id, asynq.TaskStateCompleted)
+	assert.GreaterOrEqual(t, time.Since(began), time.Second)
+	assert.EqualValues(t, 1, skips.Load())
+	assert.Positive(t, waits.Load())
+	assert.Zero(t, w.runs.Load())
+}
+
+func TestHoldAtMostCountsFromTheStartOfATaskThatWaited(t *testing.T) {
+	w := newWorkshop(t)
+	release := w.hold("job")
+	w.enqueue(1, asynq.MaxRetry(0))
+	w.start(func(next asynq.Handler) asynq.Handler {
+		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			time.Sleep(1500 * time.Millisecond)
+			return next.ProcessTask(ctx, task)
+		})
+	}, asynqlock.Singleton(w.locks, locker.HoldAtMost(time.Second)))
+	w.awaitCount(&w.stepAside, 1)
+	release()
+	w.awaitCount(&w.runs, 1)
+	assert.Empty(t, w.failures)
 }

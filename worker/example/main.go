@@ -59,12 +59,12 @@ func demonstrate(ctx context.Context, out io.Writer, url string) (err error) {
 	var failover failover
 	scenes.Go(func() error { return failover.play(ctx, s) })
 	scenes.Go(func() error {
-		for _, scene := range []func(context.Context, io.Writer) error{s.showOverlap, s.showCounter, s.showOrders} {
+		for _, scene := range []func(context.Context, io.Writer) error{s.showOverlap, s.showCounter, s.showOrders, s.showLedger} {
 			if err := scene(ctx, out); err != nil {
 				return err
 			}
 		}
-		fmt.Fprint(out, "\n4. Three replicas share one schedule, and the one that is running is killed\n\n")
+		fmt.Fprint(out, "\n5. Three replicas share one schedule, and the one that is running is killed\n\n")
 		return nil
 	})
 	if err := scenes.Wait(); err != nil {

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 func TestEverySceneIsRightOnTheEmbeddedRedis(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, demonstrate(t.Context(), &out, ""), "%s", &out)
-	for _, want := range []string{"Singleton: 1 at a time", "10000 of 10000", "50 different, 0 repeated", "killed mid-job; run by replica"} {
+	for _, want := range []string{"Singleton: 1 at a time", "10000 of 10000", "50 different, 0 repeated", "1 2 3! 3 4 5 6, balance 150", "killed mid-job; run by replica"} {
 		assert.Contains(t, out.String(), want)
 	}
 	for line := range strings.Lines(out.String()) {
@@ -40,6 +40,8 @@ func TestBadStoreIsRefusedWithoutItsPassword(t *testing.T) {
 func TestWrongRunsAreFailures(t *testing.T) {
 	assert.Error(t, tally{final: 49, distinct: 50}.check(50))
 	assert.Error(t, tally{final: 50, distinct: 49}.check(50))
+
+	assert.Error(t, ledger{applied: []int{1, 2, 4, 5, 6, 3}}.check())
 
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
 	f := failover{first: at(10), period: 2 * time.Second, spans: []span{

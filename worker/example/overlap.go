@@ -23,8 +23,8 @@ func (s *stage) showOverlap(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	locked, err := s.runTasks(ctx, "locked", func(ctx context.Context, srv *asynq.Server, mux *asynq.ServeMux) error {
-		return runWorker(ctx, s.store, srv, mux)
+	locked, err := s.runTasks(ctx, "locked", func(ctx context.Context, queues asynq.RedisConnOpt, cfg asynq.Config, mux *asynq.ServeMux) error {
+		return runWorker(ctx, s.store, queues, cfg, mux)
 	})
 	if err != nil {
 		return err
@@ -43,7 +43,8 @@ func (s *stage) showOverlap(ctx context.Context, out io.Writer) error {
 	return nil
 }
 
-func runPlainWorker(ctx context.Context, srv *asynq.Server, mux *asynq.ServeMux) error {
+func runPlainWorker(ctx context.Context, queues asynq.RedisConnOpt, cfg asynq.Config, mux *asynq.ServeMux) error {
+	srv := asynq.NewServer(queues, cfg)
 	if err := srv.Start(mux); err != nil {
 		return err
 	}
@@ -53,7 +54,7 @@ func runPlainWorker(ctx context.Context, srv *asynq.Server, mux *asynq.ServeMux)
 }
 
 // runTasks returns when the workers have run every task and stopped.
-func (s *stage) runTasks(ctx context.Context, queue string, worker func(context.Context, *asynq.Server, *asynq.ServeMux) error) ([]span, error) {
+func (s *stage) runTasks(ctx context.Context, queue string, worker func(context.Context, asynq.RedisConnOpt, asynq.Config, *asynq.ServeMux) error) ([]span, error) {
 	kind := s.prefix + "rebuild" // the task's type, and so its key
 	client := asynq.NewClientFromRedisClient(s.redis)
 	for _, label := range tasks {
@@ -74,10 +75,10 @@ func (s *stage) runTasks(ctx context.Context, queue string, worker func(context.
 			done <- span{row: row, label: rune(task.Payload()[0]), start: start, end: time.Now()}
 			return nil
 		})
-		srv := asynq.NewServerFromRedisClient(s.redis, asynq.Config{
+		cfg := asynq.Config{
 			Concurrency: 1, Queues: map[string]int{queue: 1}, TaskCheckInterval: 20 * time.Millisecond, LogLevel: asynq.ErrorLevel,
-		})
-		fleet.Go(func() error { return worker(working, srv, mux) })
+		}
+		fleet.Go(func() error { return worker(working, s.queues, cfg, mux) })
 	}
 
 	var spans []span

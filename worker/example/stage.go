@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/joblock/joblock/internal/storeurl"
@@ -19,8 +20,9 @@ import (
 type stage struct {
 	url, where string
 	store      locker.Store
-	redis      *redis.Client // the embedded one
-	prefix     string        // of this run's keys
+	redis      *redis.Client      // the embedded one
+	queues     asynq.RedisConnOpt // the same
+	prefix     string             // of this run's keys
 	closers    []func() error
 }
 
@@ -62,6 +64,7 @@ func (s *stage) embedRedis() (addr string, err error) {
 		return "", err
 	}
 	s.redis = redis.NewClient(&redis.Options{Addr: embedded.Addr()})
+	s.queues = asynq.RedisClientOpt{Addr: embedded.Addr()}
 	done := make(chan struct{})
 	var ageing sync.WaitGroup
 	ageing.Go(func() { // miniredis's keys do not expire by themselves
