@@ -39,11 +39,11 @@ linters:
           files: ["**/locker/*.go", "**/internal/batch/*.go", "!$test"]
           allow:
             - $gostd
-            - github.com/joblock/joblock/internal/deadline
+            - github.com/joblock/joblock/internal/timing
             - github.com/joblock/joblock/internal/lockopt
         shared:
           list-mode: strict
-          files: ["**/internal/deadline/*.go", "**/internal/line/*.go", "**/internal/lockopt/*.go", "!$test"]
+          files: ["**/internal/timing/*.go", "**/internal/lockopt/*.go", "!$test"]
           allow: [$gostd]
         plain:
           list-mode: strict
@@ -51,7 +51,6 @@ linters:
           allow:
             - $gostd
             - github.com/joblock/joblock/locker$
-            - github.com/joblock/joblock/internal/line
         lockertest:
           list-mode: strict
           files: ["**/locker/lockertest/*.go", "!$test"]
@@ -73,6 +72,7 @@ linters:
             - $gostd
             - github.com/joblock/joblock/locker$
             - github.com/joblock/joblock/internal/batch
+            - github.com/joblock/joblock/internal/timing
             - github.com/redis/go-redis/v9
         gormlock:
           list-mode: strict
@@ -81,7 +81,7 @@ linters:
             - $gostd
             - github.com/joblock/joblock/locker$
             - github.com/joblock/joblock/internal/batch
-            - github.com/joblock/joblock/internal/line
+            - github.com/joblock/joblock/internal/timing
             - github.com/go-sql-driver/mysql
             - gorm.io/gorm
         zklock:
@@ -91,7 +91,7 @@ linters:
             - $gostd
             - github.com/joblock/joblock/locker$
             - github.com/joblock/joblock/internal/batch
-            - github.com/joblock/joblock/internal/line
+            - github.com/joblock/joblock/internal/timing
             - github.com/go-zookeeper/zk
             - golang.org/x/sync
         schedule:
@@ -100,6 +100,7 @@ linters:
           allow:
             - $gostd
             - github.com/joblock/joblock/locker$
+            - github.com/joblock/joblock/internal/timing
             - github.com/robfig/cron/v3
         asynqlock:
           list-mode: strict
@@ -107,6 +108,7 @@ linters:
           allow:
             - $gostd
             - github.com/joblock/joblock/internal/lockopt
+            - github.com/joblock/joblock/internal/timing
             - github.com/joblock/joblock/middleware/asynqlock/internal
             - google.golang.org/protobuf/encoding/protowire
             - github.com/joblock/joblock/locker$

@@ -62,8 +62,8 @@ func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Sess
 	if size := stats.MaxOpenConnections; size > 0 && size <= keptConns {
 		return nil, fmt.Errorf("the pool is limited to %d connections, and a Locker keeps %d to itself; raise SetMaxOpenConns to %d or more", size, keptConns, keptConns+1)
 	}
-	upkeep, calls := newLane(pool, tables), newLane(pool, tables)
-	err = upkeep.do(ctx, func(c conn) error {
+	maintenance, workerConn := newPinnedConn(pool, tables), newPinnedConn(pool, tables)
+	err = maintenance.do(ctx, func(c conn) error {
 		err := c.prepareSchema(ctx, !s.noMigration)
 		if err == nil && !s.noMigration {
 			_ = c.create(ctx, createFences, fencesTable) // only Guard needs it, and says so
@@ -71,20 +71,20 @@ func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Sess
 		return err
 	})
 	if err == nil {
-		err = calls.do(ctx, func(c conn) error { return c.checkFencing(ctx) })
+		err = workerConn.do(ctx, func(c conn) error { return c.checkFencing(ctx) })
 	}
 	if err == nil {
-		err = cmp.Or(upkeep.useDatabase(ctx), calls.useDatabase(ctx))
+		err = cmp.Or(maintenance.useDatabase(ctx), workerConn.useDatabase(ctx))
 	}
 	if err != nil {
 		if after := pool.Stats(); after.WaitCount > stats.WaitCount {
 			err = fmt.Errorf("%w; all %d connections of the pool were in use, and each Locker keeps %d", err, after.MaxOpenConnections, keptConns)
 		}
-		upkeep.hangUp()
-		calls.hangUp()
+		maintenance.close()
+		workerConn.close()
 		return nil, err
 	}
-	return startSession(cfg, upkeep, calls), nil
+	return startSession(cfg, maintenance, workerConn), nil
 }
 
 // resolve returns the root pool, even of a *gorm.DB inside a transaction.

@@ -19,17 +19,19 @@ const (
 	selectSettings = "SELECT @@innodb_flush_log_at_trx_commit<>1, @@log_bin AND @@sync_binlog<>1, @@max_allowed_packet<8388608"
 )
 
-// List takes the lane for one page at a time, so that renewals get their turn.
+// List takes the connection for one page at a time, so that renewals get their turn.
 func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, error) {
 	lines := map[string][]row{}
 	last := literal(prefix + lastKey)
-	for from := (name{key: prefix}); ; {
+	from := rowID{key: prefix}
+	for {
 		page, err := s.listAfter(ctx, from, last)
 		if err != nil {
 			return nil, err
 		}
 		for _, r := range page {
-			lines[r.key], from = append(lines[r.key], r), r.name
+			lines[r.key] = append(lines[r.key], r)
+			from = r.rowID
 		}
 		if len(page) < listPage {
 			break
@@ -38,22 +40,21 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 
 	entries := make([]locker.Entry, 0, len(lines))
 	for _, rows := range lines {
-		l := newLine(rows)
-		for place, r := range l.rows {
+		for _, r := range newLine(rows).rows {
 			session, _, _ := strings.Cut(r.claim, ".")
 			entries = append(entries, locker.Entry{
 				Key: r.key, Session: session, Holder: r.holder, Fence: r.fence, Limit: r.limit,
-				Since: time.UnixMicro(r.since), Held: place < l.holders, Revoked: r.revoked,
+				Since: time.UnixMicro(r.since), Held: r.held, Revoked: r.revoked,
 			})
 		}
 	}
 	return entries, nil
 }
 
-func (s *session) listAfter(ctx context.Context, from name, last string) (page []row, err error) {
+func (s *session) listAfter(ctx context.Context, from rowID, last string) (page []row, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
-	err = s.upkeep.do(ctx, func(c conn) error {
+	err = s.maintenance.do(ctx, func(c conn) error {
 		page = page[:0]
 		query := fmt.Sprintf(selectAfter, c.claims, literal(from.key), literal(from.claim), last, listPage)
 		return c.each(ctx, query, func(rows *sql.Rows) error {
@@ -67,37 +68,36 @@ func (s *session) listAfter(ctx context.Context, from name, last string) (page [
 }
 
 func (s *session) Revoke(ctx context.Context, key string) error {
-	return s.upkeep.do(ctx, func(c conn) error {
-		reading := newReading(1)
-		if err := c.read(ctx, reading, []string{key}); err != nil {
+	return s.maintenance.do(ctx, func(c conn) error {
+		lines := newSnapshot(1)
+		if err := c.read(ctx, lines, []string{key}); err != nil {
 			return err
 		}
-		live := newLine(slices.DeleteFunc(reading.lines[key].rows, func(r row) bool { return r.left <= 0 }))
-		var holders []name
-		for _, r := range live.rows[:live.holders] {
-			holders = append(holders, r.name)
+		live := slices.DeleteFunc(lines.byKey[key].rows, func(r row) bool { return r.left <= 0 })
+		var holders []rowID
+		for _, r := range newLine(live).rows {
+			if r.held {
+				holders = append(holders, r.rowID)
+			}
 		}
 		return c.update(ctx, holders, "revoked=1")
 	})
 }
 
 func (s *session) Weaknesses(ctx context.Context) (found []string, err error) {
-	var lazyLog, lazyBinlog, smallPackets, noBells bool
-	err = s.upkeep.do(ctx, func(c conn) error {
-		noBells = serverError(c.exec(ctx, fmt.Sprintf(awaitBell, bellName(s.cfg.ID)))) != 0
+	var lazyLog, lazyBinlog, smallPackets, noWakeLocks bool
+	err = s.maintenance.do(ctx, func(c conn) error {
+		noWakeLocks = serverError(c.exec(ctx, fmt.Sprintf(awaitWakeLock, wakeLockName(s.cfg.ID)))) != 0
 		return c.QueryRowContext(ctx, selectSettings).Scan(&lazyLog, &lazyBinlog, &smallPackets)
 	})
-	if lazyLog {
-		found = append(found, "innodb_flush_log_at_trx_commit is not 1: a crash can forget a lease whose holder still runs")
+	note := func(weak bool, what string) {
+		if weak {
+			found = append(found, what)
+		}
 	}
-	if lazyBinlog {
-		found = append(found, "sync_binlog is not 1: a crash can forget a lease whose holder still runs")
-	}
-	if smallPackets {
-		found = append(found, "max_allowed_packet is under 8 MiB: many leases on long keys cannot be renewed")
-	}
-	if noBells {
-		found = append(found, "GET_LOCK is not offered: waiters poll")
-	}
+	note(lazyLog, "innodb_flush_log_at_trx_commit is not 1: a crash can forget a lease whose holder still runs")
+	note(lazyBinlog, "sync_binlog is not 1: a crash can forget a lease whose holder still runs")
+	note(smallPackets, "max_allowed_packet is under 8 MiB: many leases on long keys cannot be renewed")
+	note(noWakeLocks, "GET_LOCK is not offered: waiters poll")
 	return found, err
 }

@@ -23,7 +23,7 @@ func (c conn) mark(ctx context.Context, calls []*call) error {
 	slices.SortFunc(calls, func(a, b *call) int { return cmp.Compare(a.Req.Key, b.Req.Key) })
 	raises := slices.DeleteFunc(slices.Clone(calls), func(m *call) bool { return m.Req.raiseTo.IsZero() })
 	if len(raises) > 0 {
-		values := joined(raises, ",", func(m *call) string {
+		values := commaList(raises, func(m *call) string {
 			return fmt.Sprintf("(%s,%d)", literal(m.Req.Key), m.Req.raiseTo.UnixMicro())
 		})
 		if err := c.exec(ctx, fmt.Sprintf(raiseMarks, c.marks, values)); err != nil {
@@ -32,7 +32,7 @@ func (c conn) mark(ctx context.Context, calls []*call) error {
 	}
 
 	marks := map[string]time.Time{}
-	keys := joined(calls, ",", func(m *call) string { return literal(m.Req.Key) })
+	keys := commaList(calls, func(m *call) string { return literal(m.Req.Key) })
 	err := c.each(ctx, fmt.Sprintf(selectMarks, c.marks, keys), func(rows *sql.Rows) error {
 		var key string
 		var micros int64

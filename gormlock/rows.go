@@ -10,14 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/joblock/joblock/internal/line"
 	"github.com/joblock/joblock/locker"
 )
 
-// idleRows is how long a key's own row outlives its latest join. It is far longer
+// idleRowLife is how long a key's own row outlives its latest claim. It is far longer
 // than a statement can run, or one that started earlier could give out a
 // smaller fence.
-const idleRows = time.Minute
+const idleRowLife = time.Minute
 
 // Times are UTC_TIMESTAMP, because NOW moves with the connection's time zone.
 const (
@@ -28,15 +27,15 @@ const (
 	// Each claim follows its key's own row. Writing that row locks it until
 	// the commit, so claims become visible in the order of their fences, and
 	// LAST_INSERT_ID carries the fence from the one row to the next.
-	joinValues = "(%[1]s,'',LAST_INSERT_ID(" + clockMicros + "),0,''," + clock + ",%[5]s)," +
+	insertValues = "(%[1]s,'',LAST_INSERT_ID(" + clockMicros + "),0,''," + clock + ",%[5]s)," +
 		"(%[1]s,%[2]s,LAST_INSERT_ID(),%[3]d,%[4]s," + clock + ",%[6]s)"
-	joinUpdate = " ON DUPLICATE KEY UPDATE fence=IF(claim='',LAST_INSERT_ID(GREATEST(fence+1,VALUES(fence))),fence)," +
-		"expires=GREATEST(expires,VALUES(expires))+INTERVAL 1 MICROSECOND" // so that each old row changes; see clerk.join
+	insertUpdate = " ON DUPLICATE KEY UPDATE fence=IF(claim='',LAST_INSERT_ID(GREATEST(fence+1,VALUES(fence))),fence)," +
+		"expires=GREATEST(expires,VALUES(expires))+INTERVAL 1 MICROSECOND" // so that each old row changes; see batchWorker.insert
 
-	buryValues = "(%s,%s,0,0,''," + clock + ",%s)"
-	buryUpdate = " ON DUPLICATE KEY UPDATE max_holders=0,expires=VALUES(expires)"
+	tombstoneValues = "(%s,%s,0,0,''," + clock + ",%s)"
+	tombstoneUpdate = " ON DUPLICATE KEY UPDATE max_holders=0,expires=VALUES(expires)"
 
-	nameList = "JSON_TABLE('[%s]','$[*]' COLUMNS(k VARCHAR(2048) CHARACTER SET ascii PATH '$[0]'," +
+	idList = "JSON_TABLE('[%s]','$[*]' COLUMNS(k VARCHAR(2048) CHARACTER SET ascii PATH '$[0]'," +
 		"c VARCHAR(80) CHARACTER SET ascii PATH '$[1]'))"
 	forWriting = "%s"
 	forLocking = "(SELECT k,c FROM %s j LIMIT 1000000)" // MySQL refuses FOR UPDATE on JSON_TABLE itself
@@ -48,86 +47,30 @@ const (
 		"FROM %s FORCE INDEX (PRIMARY) WHERE lock_key IN (%s) AND max_holders>0"
 )
 
-// A name is the primary key of a row.
-type name struct{ key, claim string }
-
-func (a name) compare(b name) int {
-	return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.claim, b.claim))
-}
-
-// A row is a claim as it was read.
-type row struct {
-	name
-	fence   int64
-	limit   int
-	revoked bool
-	left    time.Duration // until it expires
-
-	holder string // for List only
-	since  int64  // likewise; microseconds since 1970
-}
-
-// A keyLine is the rows in line for one key, in order. It includes rows that
-// have expired: a renewal may be about to commit, so only deletion removes one.
-type keyLine struct {
-	rows    []row
-	holders int
-}
-
-func newLine(rows []row) keyLine {
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.fence, b.fence) })
-	return keyLine{rows: rows, holders: line.Holders(rows, func(r row) int { return r.limit })}
-}
-
-// A reading is some keys' lines, and the place of each claim in its own.
-type reading struct {
-	lines  map[string]keyLine
-	places map[name]int
-	sent   time.Time
-}
-
-func newReading(keys int) reading {
-	return reading{lines: make(map[string]keyLine, keys), places: make(map[name]int, keys), sent: time.Now()}
-}
-
-// find returns the claim's row, if it is in line, and whether it is a holder.
-func (r reading) find(n name) (found row, held, ok bool) {
-	place, ok := r.places[n]
-	if !ok {
-		return row{}, false, false
-	}
-	l := r.lines[n.key]
-	return l.rows[place], place < l.holders, true
-}
-
 // literal is how users' text enters a statement. Placeholders would cost two
 // more round trips, unless the user's DSN happens to say otherwise.
 func literal(text string) string { return "X'" + hexOf(text) + "'" }
 
 func hexOf(text string) string { return hex.EncodeToString([]byte(text)) }
 
-// joined is strings.Join of what text makes of each item.
-func joined[T any](items []T, sep string, text func(T) string) string {
-	var b strings.Builder
+func commaList[T any](items []T, text func(T) string) string {
+	texts := make([]string, len(items))
 	for i, item := range items {
-		if i > 0 {
-			b.WriteString(sep)
-		}
-		b.WriteString(text(item))
+		texts[i] = text(item)
 	}
-	return b.String()
+	return strings.Join(texts, ",")
 }
 
-// named returns the FROM and WHERE clauses that lock these rows, in order, and no
+// selectByID returns the FROM and WHERE clauses that lock these rows, in order, and no
 // others. A list of conditions would not do, even with FORCE INDEX: when it
 // covers much of the table both servers scan that, and lock every row.
-func (t tables) named(names []name, form string) (from, where string) {
-	if len(names) == 1 {
-		return t.claims, "lock_key=" + literal(names[0].key) + " AND claim=" + literal(names[0].claim)
+func (t tables) selectByID(ids []rowID, form string) (from, where string) {
+	if len(ids) == 1 {
+		return t.claims, "lock_key=" + literal(ids[0].key) + " AND claim=" + literal(ids[0].claim)
 	}
-	slices.SortFunc(names, name.compare)
-	list := joined(names, ",", func(n name) string { return `["` + hexOf(n.key) + `","` + hexOf(n.claim) + `"]` })
-	return fmt.Sprintf(form, fmt.Sprintf(nameList, list)) + " `named rows` STRAIGHT_JOIN " + t.claims + " FORCE INDEX (PRIMARY)",
+	slices.SortFunc(ids, rowID.compare)
+	list := commaList(ids, func(id rowID) string { return `["` + hexOf(id.key) + `","` + hexOf(id.claim) + `"]` })
+	return fmt.Sprintf(form, fmt.Sprintf(idList, list)) + " `named rows` STRAIGHT_JOIN " + t.claims + " FORCE INDEX (PRIMARY)",
 		"lock_key=UNHEX(k) AND claim=UNHEX(c)"
 }
 
@@ -137,76 +80,74 @@ func after(d time.Duration) string {
 	return fmt.Sprintf(clock+"+INTERVAL %d MICROSECOND", d.Microseconds()+1)
 }
 
-// join puts claims in line, or extends those that are. They are sorted, as
+// insert puts claims in line, or extends those that are. They are sorted, as
 // batches that lock rows in different orders deadlock.
-func (c conn) join(ctx context.Context, tickets []*ticket, holder string, ttl time.Duration) (sql.Result, error) {
-	slices.SortStableFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.key, b.key) })
-	label, keyExpires, expires := literal(holder), after(ttl+idleRows), after(ttl)
-	values := joined(tickets, ",", func(t *ticket) string {
-		return fmt.Sprintf(joinValues, literal(t.key), literal(t.claim), t.limit, label, keyExpires, expires)
+func (c conn) insert(ctx context.Context, claims []*claimState, holder string, ttl time.Duration) (sql.Result, error) {
+	slices.SortStableFunc(claims, func(a, b *claimState) int { return cmp.Compare(a.key, b.key) })
+	label, keyExpires, expires := literal(holder), after(ttl+idleRowLife), after(ttl)
+	values := commaList(claims, func(claim *claimState) string {
+		return fmt.Sprintf(insertValues, literal(claim.key), literal(claim.claim), claim.limit, label, keyExpires, expires)
 	})
-	return c.write(ctx, fmt.Sprintf(insertRows, c.claims)+values+joinUpdate)
+	return c.write(ctx, fmt.Sprintf(insertRows, c.claims)+values+insertUpdate)
 }
 
-// bury takes claims out of line but keeps their rows, so that a join which is
+// tombstone takes claims out of line but keeps their rows, so that an INSERT which is
 // still on its way changes nothing.
-func (c conn) bury(ctx context.Context, names []name) error {
-	if len(names) == 0 {
+func (c conn) tombstone(ctx context.Context, ids []rowID) error {
+	if len(ids) == 0 {
 		return nil
 	}
-	slices.SortFunc(names, name.compare)
-	values := joined(names, ",", func(n name) string {
-		return fmt.Sprintf(buryValues, literal(n.key), literal(n.claim), after(idleRows))
+	slices.SortFunc(ids, rowID.compare)
+	values := commaList(ids, func(id rowID) string {
+		return fmt.Sprintf(tombstoneValues, literal(id.key), literal(id.claim), after(idleRowLife))
 	})
-	return c.exec(ctx, fmt.Sprintf(insertRows, c.claims)+values+buryUpdate)
+	return c.exec(ctx, fmt.Sprintf(insertRows, c.claims)+values+tombstoneUpdate)
 }
 
-func (c conn) delete(ctx context.Context, names []name, condition string) error {
-	if len(names) == 0 {
-		return nil
-	}
-	from, where := c.named(names, forWriting)
-	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, from, where, condition))
-}
-
-func (c conn) update(ctx context.Context, names []name, assignment string) error {
-	if len(names) == 0 {
-		return nil
-	}
-	from, where := c.named(names, forWriting)
-	return c.exec(ctx, fmt.Sprintf(updateRows, from, assignment, where))
-}
-
-// read adds to r the lines of those keys that it lacks.
-func (c conn) read(ctx context.Context, r reading, keys []string) error {
-	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return r.lines[key].rows != nil })
+// read adds to the snapshot the lines of those keys that it lacks.
+func (c conn) read(ctx context.Context, lines snapshot, keys []string) error {
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return lines.byKey[key].rows != nil })
 	if len(keys) == 0 {
 		return nil
 	}
-	err := c.each(ctx, fmt.Sprintf(selectLines, c.claims, joined(keys, ",", literal)), func(rows *sql.Rows) error {
-		var found row
+	byKey := map[string][]row{}
+	err := c.each(ctx, fmt.Sprintf(selectLines, c.claims, commaList(keys, literal)), func(rows *sql.Rows) error {
+		var r row
 		var micros int64
-		err := rows.Scan(&found.key, &found.claim, &found.fence, &found.limit, &found.revoked, &micros)
-		found.left = time.Duration(min(max(micros, 0), locker.MaxTTL.Microseconds())) * time.Microsecond // a date typed by hand can overflow
-		r.lines[found.key] = keyLine{rows: append(r.lines[found.key].rows, found)}
+		err := rows.Scan(&r.key, &r.claim, &r.fence, &r.limit, &r.revoked, &micros)
+		r.left = time.Duration(min(max(micros, 0), locker.MaxTTL.Microseconds())) * time.Microsecond // a date typed by hand can overflow
+		byKey[r.key] = append(byKey[r.key], r)
 		return err
 	})
-	for key, l := range r.lines {
-		r.lines[key] = newLine(l.rows)
-		for place, found := range l.rows {
-			r.places[found.name] = place
-		}
+	for key, rows := range byKey {
+		lines.add(key, rows)
 	}
 	return err
 }
 
-// names runs a query for the columns lock_key and claim.
-func (c conn) names(ctx context.Context, query string) (names []name, err error) {
+// rowIDs runs a query for the columns lock_key and claim.
+func (c conn) rowIDs(ctx context.Context, query string) (ids []rowID, err error) {
 	err = c.each(ctx, query, func(rows *sql.Rows) error {
-		var n name
-		err := rows.Scan(&n.key, &n.claim)
-		names = append(names, n)
+		var id rowID
+		err := rows.Scan(&id.key, &id.claim)
+		ids = append(ids, id)
 		return err
 	})
-	return names, err
+	return ids, err
+}
+
+func (c conn) delete(ctx context.Context, ids []rowID, condition string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	from, where := c.selectByID(ids, forWriting)
+	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, from, where, condition))
+}
+
+func (c conn) update(ctx context.Context, ids []rowID, assignment string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	from, where := c.selectByID(ids, forWriting)
+	return c.exec(ctx, fmt.Sprintf(updateRows, from, assignment, where))
 }

@@ -51,12 +51,9 @@ func newTables(name string) (tables, error) {
 	return tables{claims: "`" + quote(name) + "`", marks: "`" + quote(name+marksSuffix) + "`"}, nil
 }
 
-func (t tables) statements() []string {
-	return []string{fmt.Sprintf(createClaims, t.claims), fmt.Sprintf(createMarks, t.marks), fmt.Sprintf(createFences, fencesTable)}
-}
-
 func (t tables) howToCreate(err error) error {
-	return fmt.Errorf("%w: %w; to create the tables, run: %s", locker.ErrRefused, err, strings.Join(t.statements(), "; "))
+	statements := fmt.Sprintf(createClaims+"; "+createMarks+"; "+createFences, t.claims, t.marks, fencesTable)
+	return fmt.Errorf("%w: %w; to create the tables, run: %s", locker.ErrRefused, err, statements)
 }
 
 // Migrate creates the lock table, the table of marks and [Guard]'s, if they are
@@ -67,9 +64,9 @@ func Migrate(db *gorm.DB, opts ...Option) error {
 	pool, tables, err := New(db, opts...).resolve()
 	if err == nil {
 		ctx := cmp.Or(db.Statement.Context, context.Background())
-		l := newLane(pool, tables)
-		defer l.hangUp()
-		err = l.do(ctx, func(c conn) error {
+		pinned := newPinnedConn(pool, tables)
+		defer pinned.close()
+		err = pinned.do(ctx, func(c conn) error {
 			if err := c.prepareSchema(ctx, true); err != nil {
 				return err
 			}

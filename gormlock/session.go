@@ -2,45 +2,38 @@ package gormlock
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/joblock/joblock/internal/batch"
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 )
 
-// renewAtLeast bounds the time between renewals whatever the lease time, so
-// that a revocation or a deleted row is soon noticed.
-const renewAtLeast = 2 * time.Second
-
-// A session has two lanes. The clerk's takes and releases claims, and upkeep
-// does the rest, so that no backlog of calls can delay a renewal.
+// A session has two connections. The worker's takes and releases claims, and the
+// maintenance one does the rest, so that no queue of calls can delay a renewal.
 type session struct {
-	cfg    locker.SessionConfig
-	upkeep *lane
-	clerk  *clerk
-	calls  *batch.Batcher[op, result]
+	cfg         locker.SessionConfig
+	maintenance *pinnedConn
+	worker      *batchWorker
+	calls       *batch.Batcher[op, result]
 
-	life       context.Context
+	open       context.Context // ends at Close
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
 
-func startSession(cfg locker.SessionConfig, upkeep, calls *lane) *session {
-	s := &session{cfg: cfg, upkeep: upkeep}
-	s.life, s.stop = context.WithCancel(context.Background())
-	s.clerk = newClerk(s, calls)
-	s.calls = batch.New(cfg.Timeout, s.clerk.send)
-	s.background.Go(s.sweep)
+func startSession(cfg locker.SessionConfig, maintenance, workerConn *pinnedConn) *session {
+	s := &session{cfg: cfg, maintenance: maintenance}
+	s.open, s.stop = context.WithCancel(context.Background())
+	s.worker = newBatchWorker(s, workerConn)
+	s.calls = batch.New(cfg.Timeout, s.worker.send)
+	s.background.Go(func() { timing.Repeat(s.open, s.sweep) })
 	return s
 }
 
-func (s *session) name(c locker.Claim) name {
-	return name{key: c.Key, claim: s.cfg.ID + "." + strconv.FormatUint(uint64(c.ID), 10)}
-}
+func (s *session) rowOf(c locker.Claim) rowID { return rowID{key: c.Key, claim: s.cfg.ClaimName(c.ID)} }
 
 func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
 	r, err := s.calls.Do(ctx, op{kind: opTry, Claim: claim})
@@ -48,73 +41,69 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
-	release := op{kind: opRelease, Claim: claim}
-	_, err := s.calls.Do(ctx, release)
-	if ctx.Err() != nil { // it may never have reached the clerk, who must forget the claim
-		s.calls.Go(release)
-	}
-	return err
+	return s.calls.DoEventually(ctx, op{kind: opRelease, Claim: claim}) // the worker must forget the claim
 }
 
 func (s *session) Renew(ctx context.Context, claims []locker.Claim) (renewal locker.Renewal, err error) {
 	s.calls.Go(op{kind: opPing})
-	keys := make([]string, len(claims))
-	for i, c := range claims {
-		keys[i] = c.Key
-	}
-	slices.Sort(keys)
-	keys = slices.Compact(keys)
-
-	err = s.upkeep.do(ctx, func(c conn) error {
-		renewal = locker.Renewal{
-			Term: locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL},
-			Next: min(s.cfg.TTL/5, renewAtLeast),
-		}
+	err = s.maintenance.do(ctx, func(c conn) (err error) {
+		renewal = locker.Renewal{Term: locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL}}
 		if len(claims) == 0 {
 			return c.PingContext(ctx)
 		}
-		blocked, err := c.blocked(ctx, keys)
-		if err != nil {
-			return err
-		}
-		names := make([]name, 0, len(claims)+len(keys))
-		for _, claim := range claims {
-			if n := s.name(claim); blocked[n] {
-				c.beWary()
-			} else {
-				names = append(names, n)
-			}
-		}
-		for _, key := range keys { // so that nobody's clean-up takes the key's own row for dead
-			if own := (name{key: key}); !blocked[own] {
-				names = append(names, own)
-			}
-		}
-		// GREATEST, or a renewal that arrives late would shorten a lease.
-		if err := c.update(ctx, names, fmt.Sprintf("expires=GREATEST(expires,%s)", after(s.cfg.TTL))); err != nil {
-			return err
-		}
-		reading := newReading(len(keys))
-		if err := c.read(ctx, reading, keys); err != nil {
-			return err
-		}
-		for _, claim := range claims {
-			found, held, ok := reading.find(s.name(claim))
-			switch {
-			case !ok || found.fence != claim.Fence || claim.Held && !held: // the last, if its key's own row was deleted by hand
-				renewal.Lost = append(renewal.Lost, claim.ID)
-			case blocked[found.name]:
-				renewal.Missed = append(renewal.Missed, claim.ID)
-			case found.revoked:
-				renewal.Revoked = append(renewal.Revoked, claim.ID)
-			}
-			if held && !claim.Held { // its bell did not ring
-				s.calls.Go(op{kind: opLook, Claim: claim})
-			}
-		}
-		return nil
+		return s.renew(ctx, c, claims, &renewal)
 	})
 	return renewal, err
+}
+
+func (s *session) renew(ctx context.Context, c conn, claims []locker.Claim, renewal *locker.Renewal) error {
+	keys := make([]string, len(claims))
+	rows := make([]rowID, len(claims), 2*len(claims))
+	for i, claim := range claims {
+		keys[i], rows[i] = claim.Key, s.rowOf(claim)
+	}
+	slices.Sort(keys)
+	keys = slices.Compact(keys)
+	stuck, err := c.stuckRows(ctx, keys)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(rows, func(id rowID) bool { return stuck[id] }) {
+		c.locked.startChecking()
+	}
+	for _, key := range keys { // a key's own row must outlast its claims
+		rows = append(rows, rowID{key: key})
+	}
+	rows = slices.DeleteFunc(rows, func(id rowID) bool { return stuck[id] })
+	// Without GREATEST, a renewal that arrives late would shorten a lease.
+	if err := c.update(ctx, rows, "expires=GREATEST(expires,"+after(s.cfg.TTL)+")"); err != nil {
+		return err
+	}
+
+	lines := newSnapshot(len(keys))
+	if err := c.read(ctx, lines, keys); err != nil {
+		return err
+	}
+	for _, claim := range claims {
+		found, inLine := lines.find(s.rowOf(claim))
+		overtaken := claim.Held && !found.held // as happens if the key's own row is deleted by hand
+		switch {
+		case !inLine || found.fence != claim.Fence || overtaken:
+			renewal.Lost = append(renewal.Lost, claim.ID)
+		case stuck[found.rowID]:
+			renewal.Missed = append(renewal.Missed, claim.ID)
+		case found.revoked:
+			renewal.Revoked = append(renewal.Revoked, claim.ID)
+		}
+		if found.held && !claim.Held { // its wake-up has been missed
+			s.refreshSoon(claim.Key)
+		}
+	}
+	return nil
+}
+
+func (s *session) refreshSoon(key string) {
+	s.calls.Go(op{kind: opRefresh, Claim: locker.Claim{Key: key}})
 }
 
 func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error) {
@@ -125,8 +114,8 @@ func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark
 func (s *session) Close() error {
 	s.stop()
 	s.calls.Close()
-	s.clerk.stop()
+	s.worker.stop()
 	s.background.Wait()
-	s.upkeep.hangUp()
+	s.maintenance.close()
 	return nil
 }

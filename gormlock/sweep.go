@@ -24,32 +24,28 @@ const (
 // lastKey is a key that none comes after.
 var lastKey = strings.Repeat("\xff", locker.MaxKeyLen)
 
-// sweep deletes the rows of idle keys and of dead processes until the session
-// ends. It starts at once, or short-lived processes would never do their share.
-func (s *session) sweep() {
-	for {
-		for done := ""; done != lastKey; {
-			done = s.sweepAfter(done)
-		}
-		select {
-		case <-time.After(idleRows/4 + rand.N(idleRows/2)):
-		case <-s.life.Done():
-			return
-		}
+// sweep deletes the rows of idle keys and of dead processes.
+func (s *session) sweep(ctx context.Context) (pause time.Duration) {
+	for done := ""; done != lastKey; {
+		done = s.sweepAfter(ctx, done)
 	}
+	return idleRowLife/4 + rand.N(idleRowLife/2)
 }
 
-// sweepAfter returns the last key that it has dealt with. It takes the lane for
+// sweepAfter returns the last key that it has dealt with. It takes the connection for
 // one page only, and waits for no row, so that renewals get their turn.
-func (s *session) sweepAfter(key string) (end string) {
-	ctx, cancel := context.WithTimeout(s.life, s.cfg.Timeout)
+func (s *session) sweepAfter(ctx context.Context, key string) (end string) {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
-	err := s.upkeep.do(ctx, func(c conn) error {
-		ends, err := c.names(ctx, fmt.Sprintf(selectPageEnd, c.claims, literal(key)))
+	err := s.maintenance.do(ctx, func(c conn) error {
+		ends, err := c.rowIDs(ctx, fmt.Sprintf(selectPageEnd, c.claims, literal(key)))
 		if err != nil {
 			return err
 		}
-		end = append(ends, name{key: lastKey})[0].key
+		end = lastKey
+		if len(ends) > 0 {
+			end = ends[0].key
+		}
 		return c.sweepRange(ctx, key, end)
 	})
 	if err != nil { // renewal reports a server's trouble
@@ -68,12 +64,12 @@ func (c conn) sweepRange(ctx context.Context, after, upTo string) error {
 	}
 	condition := fmt.Sprintf(expiredBy, literal(now))
 	for range 2 {
-		expired, err := c.names(ctx, fmt.Sprintf(selectExpired, c.claims, literal(after), literal(upTo), condition))
+		expired, err := c.rowIDs(ctx, fmt.Sprintf(selectExpired, c.claims, literal(after), literal(upTo), condition))
 		if err != nil || len(expired) == 0 {
 			return err
 		}
-		from, where := c.named(expired, forLocking)
-		free, err := c.names(ctx, fmt.Sprintf(selectUnlocked, from, where))
+		from, where := c.selectByID(expired, forLocking)
+		free, err := c.rowIDs(ctx, fmt.Sprintf(selectUnlocked, from, where))
 		if err != nil {
 			return err
 		}

@@ -5,90 +5,90 @@ import (
 	"time"
 )
 
+// Keys that no wake lock covers are polled together. The interval grows with
+// their number, so that the traffic is bounded however many wait.
 const (
-	// Keys that no bell covers are polled together: this often, and less often
-	// by pollCost for each, so that the traffic is bounded however many wait.
-	pollEvery = 50 * time.Millisecond
-	pollCost  = time.Millisecond
+	pollInterval       = 50 * time.Millisecond
+	pollIntervalPerKey = time.Millisecond
 )
 
-// A wait is this session's waiting claims on one key.
-type wait struct {
-	tickets   map[*ticket]bool
-	listeners map[string]*listener // by the claim whose bell they listen to
+// keyWaiters are this session's waiting claims on one key.
+type keyWaiters struct {
+	claims    map[*claimState]bool
+	listeners map[string]*listener // by the claim whose wake lock they wait for
 }
 
-func (k *clerk) startWaiting(t *ticket) {
-	w := k.waits[t.key]
-	if w == nil {
-		w = &wait{tickets: map[*ticket]bool{}}
-		k.waits[t.key] = w
+func (w *batchWorker) startWaiting(claim *claimState) {
+	if w.waiters[claim.key] == nil {
+		w.waiters[claim.key] = &keyWaiters{claims: map[*claimState]bool{}}
 	}
-	w.tickets[t] = true
+	w.waiters[claim.key].claims[claim] = true
 }
 
-func (k *clerk) stopWaiting(t *ticket) {
-	w := k.waits[t.key]
-	if w == nil {
+func (w *batchWorker) stopWaiting(claim *claimState) {
+	waiters := w.waiters[claim.key]
+	if waiters == nil {
 		return
 	}
-	if delete(w.tickets, t); len(w.tickets) == 0 {
-		k.listenTo(t.key, w, nil)
-		delete(k.waits, t.key)
-		delete(k.polled, t.key)
+	delete(waiters.claims, claim)
+	if len(waiters.claims) == 0 {
+		w.listenTo(claim.key, nil)
+		delete(w.waiters, claim.key)
+		delete(w.polled, claim.key)
 	}
 }
 
-// poll has the key looked at until a bell covers it or nobody here waits for it.
-func (k *clerk) poll(key string) {
-	if k.waits[key] != nil {
-		k.polled[key] = true
+// poll has the key refreshed until a wake lock covers it or nobody here waits for it.
+func (w *batchWorker) poll(key string) {
+	if w.waiters[key] != nil {
+		w.polled[key] = true
 	}
 }
 
-// admit lets in the key's waiters whose turn has come, and listens for the turn
-// of the first of the rest. It reports false if the key must be read again.
-func (k *clerk) admit(key string, reading reading, next *step) bool {
-	w, l := k.waits[key], reading.lines[key]
-	if w == nil {
+// admitWaiters lets in the key's waiters whose turn has come, and listens for the
+// turn of the first of the rest. It reports false if the key must be read again.
+func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done bool) {
+	waiters, line := w.waiters[key], lines.byKey[key]
+	if waiters == nil {
 		return true
 	}
-	first := len(l.rows)
-	for t := range w.tickets {
-		own, held, inLine := reading.find(t.name)
+	firstWaiter := len(line.rows)
+	for claim := range waiters.claims {
+		own, inLine := lines.find(claim.rowID)
 		switch {
-		case held:
-			k.cfg.Admit(t.id, own.fence)
-			t.entered, k.chores[t] = time.Now(), true
-			k.stopWaiting(t)
+		case own.held:
+			w.cfg.Admit(claim.id, own.fence)
+			claim.admittedAt = time.Now()
+			w.deferred[claim] = true
+			w.stopWaiting(claim)
 		case !inLine:
-			k.cfg.Recheck()
-			k.stopWaiting(t)
+			w.cfg.Recheck()
+			w.stopWaiting(claim)
 		default:
-			first = min(first, reading.places[t.name])
+			firstWaiter = min(firstWaiter, lines.indexes[claim.rowID])
 		}
 	}
-	if len(w.tickets) == 0 {
+	if len(waiters.claims) == 0 {
 		return true
 	}
-	if next.purge(key, l) {
+	if next.deleteExpired(key, line) {
 		return false
 	}
 
-	ahead := l.rows[:first]
-	if l.rows[first].limit == 1 { // all must leave, and as a rule the nearest leaves last
-		ahead = ahead[first-1:]
+	ahead := line.rows[:firstWaiter]
+	if line.rows[firstWaiter].limit == 1 { // all must leave, and as a rule the nearest leaves last
+		ahead = ahead[firstWaiter-1:]
 	}
 	var others []string
 	for _, r := range ahead {
-		if !strings.HasPrefix(r.claim, k.cfg.ID) { // the release of an own claim looks at the key anyway
+		if !strings.HasPrefix(r.claim, w.cfg.ID) { // releasing a claim of this session refreshes the key anyway
 			others = append(others, r.claim)
 		}
 	}
-	if k.listenTo(key, w, others) {
-		delete(k.polled, key)
+	if w.listenTo(key, others) {
+		delete(w.polled, key)
 	} else {
-		k.poll(key)
+		w.poll(key)
 	}
 	return true
 }

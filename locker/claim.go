@@ -1,185 +1,187 @@
 package locker
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"time"
 )
 
-// A claim is this process's record of one place in a key's line, from before
-// it is asked for until it is confirmed to be gone. Close waits for it, and so
-// for the goroutine that looks after it.
-type claim struct {
-	Claim
-	queue    *queue
-	deadline time.Time     // when a holder must be told, unless renewed first
-	ttl      time.Duration // of the latest Term
-	admitted int64         // the fence under which the store has let it in
-	wake     chan struct{} // for a contender
-	failures int           // a contender's tries that have failed running
-	retired  bool          // no longer wanted
-	left     chan struct{} // closed once forgotten; made on demand
+// A claimState is a stage in a claim's life. Every transition is in this file,
+// and docs/internals.md has the diagram.
+type claimState int
 
-	won    bool // it has been granted to a caller
-	wonAt  time.Time
-	lease  *Lease // the current one
-	handed int64  // hand-overs so far
+const (
+	joining   claimState = iota // not known to be in the store's line
+	waiting                     // in line
+	admitted                    // the store has let it in, and no caller has it yet
+	held                        // a caller has a lease on it
+	lost                        // the store may have dropped it; its caller has been told, and has yet to unlock
+	releasing                   // no longer wanted, and perhaps still in the store
+	released
+)
+
+// A claim is this process's record of one place in a key's line. Close waits
+// until it is released. The Locker's mu guards the fields that change.
+type claim struct {
+	locker *Locker
+	queue  *queue
+	id     ClaimID
+	limit  int
+	queues bool // it stays in line while the key is busy
+
+	state         claimState
+	fence         int64         // 0 while the store is not known to have it
+	admittedFence int64         // the last under which the store has let it in
+	deadline      time.Time     // when a holder must be told to stop, unless renewed first
+	ttl           time.Duration // of the latest Term
+	done          chan struct{} // closed once it is released
+
+	// Until it is held.
+	wake     chan struct{} // tells its goroutine to look at it again
+	retry    *time.Timer   // sends on wake
+	failures int           // of its tries, in a row
+
+	// From then on.
+	lease     *Lease
+	heldSince time.Time
+	handOvers int64
 }
 
-// newClaim needs mu.
-func (l *Locker) newClaim(q *queue, limit int) *claim {
+func (l *Locker) newClaimLocked(q *queue, limit int, queues bool) *claim {
 	l.lastID++
-	l.users++
+	c := &claim{locker: l, queue: q, id: l.lastID, limit: limit, queues: queues, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	l.claims[c.id] = c
+	l.sessionUsers++
 	q.claims++
-	c := &claim{Claim: Claim{ID: l.lastID, Key: q.key, Limit: limit}, queue: q}
-	l.claims[c.ID] = c
+	if queues {
+		q.pending = append(q.pending, c)
+	}
 	return c
 }
 
-// try asks the store where c stands, and records it. Close interrupts it.
-func (l *Locker) try(ctx context.Context, c *claim) (Answer, error) {
-	var call context.Context
-	if ctx.Done() == nil {
-		call = l.tries.Context()
-	} else {
-		var cancel context.CancelFunc
-		call, cancel = context.WithTimeout(ctx, l.timeout)
-		defer cancel()
-		defer context.AfterFunc(l.life, cancel)()
-	}
-	answer, err := l.session.Try(call, Claim{ID: c.ID, Key: c.Key, Limit: c.Limit, Queue: c.Queue})
-	if err == nil {
-		err = l.record(c, answer)
-	}
-	if err != nil {
-		if ctx.Err() == nil && !l.isClosing() {
-			l.storeFailed(ctx, c.Key, err)
-		}
-		return Answer{}, err
-	}
-	return answer, nil
+func (c *claim) isPending() bool { return c.state <= admitted }
+
+// forStoreLocked describes c to the Session.
+func (c *claim) forStoreLocked() Claim {
+	isHeld := c.state == held && time.Now().Before(c.deadline)
+	return Claim{ID: c.id, Key: c.queue.key, Limit: c.limit, Queue: c.queues, Fence: c.fence, Held: isHeld}
 }
 
-func (l *Locker) record(c *claim, answer Answer) error {
+// moveLocked changes the state, and keeps the queue's lists in step with it.
+func (c *claim) moveLocked(to claimState) {
+	q := c.queue
+	isThis := func(other *claim) bool { return other == c }
+	switch {
+	case c.isPending() && to > admitted:
+		q.pending = slices.DeleteFunc(q.pending, isThis)
+		c.cancelRetryLocked()
+	case c.state == held:
+		q.holders--
+	case c.state == releasing:
+		q.releasing = slices.DeleteFunc(q.releasing, isThis)
+	}
+	c.state = to
+	switch to {
+	case held:
+		q.holders++
+	case releasing:
+		q.releasing = append(q.releasing, c)
+	case released:
+		q.claims--
+	}
+}
+
+// setPlaceLocked moves a pending claim among joining, waiting and admitted. An
+// admission counts only under the present fence: a claim that ran out and joined
+// again has a new one, and late news of the old one must not let it in.
+func (c *claim) setPlaceLocked(fence, admittedFence int64) {
+	if fence != c.fence {
+		c.deadline = time.Time{}
+	}
+	c.fence, c.admittedFence = fence, admittedFence
+	switch {
+	case !c.isPending():
+	case fence == 0:
+		c.moveLocked(joining)
+	case fence == admittedFence:
+		c.moveLocked(admitted)
+	default:
+		c.moveLocked(waiting)
+	}
+}
+
+// answeredLocked takes in the result of a Try.
+func (c *claim) answeredLocked(answer Answer) {
+	if answer.Standing == Held {
+		c.setPlaceLocked(answer.Fence, answer.Fence)
+	} else {
+		c.setPlaceLocked(answer.Fence, c.admittedFence)
+	}
+	c.extendLocked(answer.Term)
+}
+
+// admitLocked takes in a call of Admit, which may come before the answer with that fence.
+func (c *claim) admitLocked(fence int64) {
+	if c.isPending() && fence > c.admittedFence {
+		c.setPlaceLocked(c.fence, fence)
+		signal(c.wake)
+	}
+}
+
+// holdLocked gives r the first lease on a claim that is ready.
+func (c *claim) holdLocked(r *request) *Lease {
+	c.moveLocked(held)
+	c.heldSince = time.Now()
+	c.locker.watchDeadlineLocked(c)
+	return c.newLeaseLocked(r, c.heldSince)
+}
+
+// loseLocked tells the holder that the store may no longer have its claim. It
+// reports whether that has ended the lease, which may have ended before.
+func (c *claim) loseLocked(cause error) bool {
+	ended := c.lease.endLocked(cause)
+	c.moveLocked(lost)
+	c.locker.adjustLocked(c.queue)
+	return ended
+}
+
+// abandonLocked is the one way out, from any state. The claim is no longer
+// renewed, and whoever is looking after it must now release it.
+func (c *claim) abandonLocked() {
+	c.moveLocked(releasing)
+	delete(c.locker.claims, c.id)
+	signal(c.wake)
+}
+
+// markReleased ends the life of a claim that is out of the store's line.
+func (c *claim) markReleased() {
+	l := c.locker
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.Fence != answer.Fence {
-		c.Fence, c.deadline = answer.Fence, time.Time{}
-	}
-	c.extend(answer.Term)
-	if answer.Standing == Held {
-		c.admitted = answer.Fence
-		if !l.usable(c) {
-			return errLateGrant
-		}
-	}
-	return nil
+	c.moveLocked(released)
+	close(c.done)
+	l.adjustLocked(c.queue)
+	l.dropSessionUserLocked()
 }
 
-// extend needs mu. A holder is promised a fifth of the lease time as notice;
-// the quarter leaves the rest for a timer that fires late.
-func (c *claim) extend(t Term) {
-	// A store that now grants a shorter lease time takes back the longer one.
-	if deadline := t.Until.Add(-t.TTL / 4); deadline.After(c.deadline) || t.TTL < c.ttl {
+// extendLocked moves the deadline to a quarter of the lease time before the
+// Term's end. A holder is promised a fifth; the rest is for a timer that fires late.
+func (c *claim) extendLocked(t Term) {
+	deadline := t.Until.Add(-t.TTL / 4)
+	ttlHasShrunk := t.TTL < c.ttl // the store has taken back the longer Term
+	if deadline.After(c.deadline) || ttlHasShrunk {
 		c.deadline = deadline
 	}
 	c.ttl = t.TTL
 }
 
-// usable reports whether a lease on c would last until its first renewal. It needs mu.
-func (l *Locker) usable(c *claim) bool {
-	return time.Until(c.deadline) > l.TTL()/4
+// isReadyLocked reports whether c is admitted, with enough time left for a lease
+// on it to last until its first renewal.
+func (c *claim) isReadyLocked() bool {
+	return c.state == admitted && time.Until(c.deadline) > c.locker.TTL()/4
 }
 
-// retire stops renewing c. It needs mu, and leave or forget must follow.
-func (l *Locker) retire(c *claim) {
-	c.retired = true
-	delete(l.claims, c.ID)
-	c.queue.leaving = append(c.queue.leaving, c)
-}
-
-// departure needs mu, and c not yet forgotten.
-func (c *claim) departure() <-chan struct{} {
-	if c.left == nil {
-		c.left = make(chan struct{})
+func (c *claim) cancelRetryLocked() {
+	if c.retry != nil {
+		c.retry.Stop()
 	}
-	return c.left
-}
-
-// forget needs mu.
-func (l *Locker) forget(c *claim) {
-	q := c.queue
-	i := slices.Index(q.leaving, c)
-	q.leaving = slices.Delete(q.leaving, i, i+1)
-	q.claims--
-	if c.left != nil {
-		close(c.left)
-	}
-	l.settle(q)
-	l.dropUser()
-}
-
-// release tries once to take c out of the store's line.
-func (l *Locker) release(c *claim) error {
-	ctx := l.releases.Context()
-	err := l.session.Release(ctx, Claim{ID: c.ID, Key: c.Key, Limit: c.Limit, Queue: c.Queue})
-	if err != nil {
-		l.storeFailed(ctx, c.Key, err)
-	}
-	return err
-}
-
-// leave releases a retired claim and forgets it. It stops trying after a lease
-// time, when the claim has run out anyway, and sooner during Close.
-func (l *Locker) leave(c *claim, failures int) (err error) {
-	for began := time.Now(); ; failures++ {
-		if failures > 0 {
-			time.Sleep(l.backoff(failures))
-		}
-		err = l.release(c)
-		patience := l.TTL()
-		if l.isClosing() {
-			patience = l.timeout
-		}
-		if err == nil || errors.Is(err, ErrRefused) || time.Since(began) >= patience {
-			break
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.forget(c)
-	return err
-}
-
-// leavePromptly is leave for a caller that must not be kept long. The first
-// try, nearly always the only one, costs no goroutine.
-func (l *Locker) leavePromptly(c *claim) error {
-	err := l.release(c)
-	if err == nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.forget(c)
-		return nil
-	}
-	done := make(chan error, 1)
-	go func() { done <- l.leave(c, 1) }()
-	select {
-	case err = <-done:
-	case <-time.After(l.timeout):
-	}
-	return err
-}
-
-// leaveInBackground is leave for a caller whose result must be in before ctx's deadline.
-func (l *Locker) leaveInBackground(ctx context.Context, c *claim, wait time.Duration) {
-	if deadline, ok := ctx.Deadline(); ok {
-		wait = min(wait, time.Until(deadline)/2)
-	}
-	left := make(chan struct{})
-	go func() {
-		defer close(left)
-		_ = l.leave(c, 0) // reported as a store error
-	}()
-	sleep(wait, left)
 }

@@ -1,13 +1,10 @@
 package locker
 
-import (
-	"context"
-	"iter"
-)
+import "context"
 
 type leaseKey struct{}
 
-func withLease(ctx context.Context, l *Lease) context.Context {
+func contextWithLease(ctx context.Context, l *Lease) context.Context {
 	return context.WithValue(ctx, leaseKey{}, l)
 }
 
@@ -20,28 +17,15 @@ func FromContext(ctx context.Context) (*Lease, bool) {
 // LeaseFor returns the innermost lease on key under which ctx was made, for
 // jobs that run under several locks.
 func LeaseFor(ctx context.Context, key string) (*Lease, bool) {
-	for l := range leasesIn(ctx) {
-		if l.Key() == key {
-			return l, true
-		}
+	l, ok := FromContext(ctx)
+	if ok && l.Key() != key {
+		return LeaseFor(l.request.ctx, key)
 	}
-	return nil, false
+	return l, ok
 }
 
-func (l *Locker) nested(ctx context.Context, key string) bool {
-	for lease := range leasesIn(ctx) {
-		if lease.locker == l && lease.Key() == key && lease.Err() == nil {
-			return true
-		}
-	}
-	return false
-}
-
-func leasesIn(ctx context.Context) iter.Seq[*Lease] {
-	return func(yield func(*Lease) bool) {
-		l, ok := FromContext(ctx)
-		for ok && yield(l) {
-			l, ok = FromContext(l.request.ctx)
-		}
-	}
+// isNested reports whether ctx was made under a live lease of l's on key.
+func (l *Locker) isNested(ctx context.Context, key string) bool {
+	lease, ok := LeaseFor(ctx, key)
+	return ok && (lease.locker == l && lease.Err() == nil || l.isNested(lease.request.ctx, key))
 }

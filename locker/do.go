@@ -16,10 +16,9 @@ import (
 // failure to unlock is logged, not returned: the work is done, and the lease
 // runs out.
 func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...LockOption) error {
-	_, err := l.under(ctx, newRequest(key, opts), func(ctx context.Context, lease *Lease) error {
-		return lease.runJob(ctx, fn)
+	return withLease(newRequest(ctx, key, opts), l.acquire, func(job context.Context, lease *Lease) error {
+		return lease.runJob(job, fn)
 	})
-	return err
 }
 
 // Do is the second half of [Locker.Do], for a lease from [Locker.Lock] or
@@ -29,82 +28,73 @@ func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) er
 //
 // Of the options only [HoldAtMost] applies. It replaces any that l was taken with.
 func (l *Lease) Do(ctx context.Context, fn func(context.Context) error, opts ...LockOption) error {
-	job, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	r := newRequest(l.Key(), opts)
-	r.ctx, r.stopJob = ctx, stop
-	lease, ok := l.passTo(r)
-	if !ok {
-		_ = l.finish()
-		return l.Err()
-	}
-	defer func() { _ = lease.finish() }()
-	switch {
-	case r.Invalid != nil:
-		return r.Invalid
-	case ctx.Err() != nil:
-		return gaveUp(ctx, r.key, nil)
-	}
-	return lease.runJob(withLease(job, lease), fn)
+	defer l.unlockAfterJob() // in case the key has not passed on
+	return withLease(newRequest(ctx, l.Key(), opts), l.passTo, func(job context.Context, lease *Lease) error {
+		return lease.runJob(job, fn)
+	})
 }
 
-// passTo replaces l by a lease for r, if l is live.
-func (l *Lease) passTo(r *request) (next *Lease, ok bool) {
-	l.locker.checkDeadline(l.claim)
+// passTo replaces l by a lease for r.
+func (l *Lease) passTo(r *request) (*Lease, error) {
+	if err := errors.Join(r.Invalid, l.Err()); err != nil {
+		return nil, err
+	}
 	l.locker.mu.Lock()
 	defer l.locker.mu.Unlock()
-	if l.cause != nil || l.freed {
-		return nil, false
+	if !l.isLiveLocked() {
+		return nil, keyError(l.Key(), ErrLost)
 	}
-	l.freed = true
-	l.stop(nil)
-	return l.locker.newLease(l.claim, r, l.since), true
+	l.unlocked = true
+	l.cancelLocked(nil)
+	return l.claim.newLeaseLocked(r, l.since), nil
 }
 
-// finish unlocks after a job, and logs a failure to do so. It returns why the
-// lease had ended, if it had.
-func (l *Lease) finish() (ended error) {
-	ended, err := l.unlock()
-	if err != nil {
-		l.locker.logger.WarnContext(l.request.ctx, "joblock: could not unlock; the lease will run out", "key", l.Key(), "error", err)
-	}
-	return ended
-}
-
-// Lead runs fn whenever this process holds key. After a loss it stands again,
-// whatever fn returned. It returns ctx's error when ctx ends, [ErrClosed] when
-// the Locker is closed, or fn's result if fn returns while still leading.
+// Lead runs fn whenever this process holds key. After a loss it waits for the
+// key again, whatever fn returned. It returns ctx's error when ctx ends,
+// [ErrClosed] when the Locker is closed, or fn's result if fn returns while still leading.
 func (l *Locker) Lead(ctx context.Context, key string, fn func(context.Context) error, opts ...LockOption) error {
 	for {
-		r := newRequest(key, opts)
+		r := newRequest(ctx, key, opts)
 		r.refuseSkip("Lead")
-		ended, err := l.under(ctx, r, func(ctx context.Context, lease *Lease) error {
-			return lease.runJob(ctx, fn)
+		var led *Lease
+		err := withLease(r, l.acquire, func(job context.Context, lease *Lease) error {
+			led = lease
+			return lease.runJob(job, fn)
 		})
-		switch {
-		case ctx.Err() != nil && err == nil:
+		if err == nil && ctx.Err() != nil {
 			return ctx.Err()
-		case !errors.Is(ended, ErrLost):
+		}
+		if led == nil || !errors.Is(led.endCause(), ErrLost) {
 			return err
 		}
 	}
 }
 
-// under runs body with a lease for r, and unlocks however body ends. ended is
-// why the lease had ended by then, if it had.
-func (l *Locker) under(ctx context.Context, r *request, body func(context.Context, *Lease) error) (ended, err error) {
-	job, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	r.stopJob = stop
-	lease, err := l.acquire(ctx, r)
-	if lease == nil {
-		return nil, err
+// withLease gets a lease for r, calls body with the job's context, and unlocks
+// however body ends. If r is skipped it returns nil.
+func withLease(r *request, acquire func(*request) (*Lease, error), body func(job context.Context, lease *Lease) error) error {
+	job, cancelJob := context.WithCancelCause(r.ctx)
+	defer cancelJob(nil)
+	r.cancelJob = cancelJob
+
+	lease, err := acquire(r)
+	if r.Skip && errors.Is(err, ErrBusy) {
+		return nil
 	}
-	defer func() { ended = lease.finish() }()
-	if ctx.Err() != nil { // the grant and the cancellation came together
-		return nil, gaveUp(ctx, r.key, nil)
+	if err != nil {
+		return err
 	}
-	return nil, body(withLease(job, lease), lease)
+	defer lease.unlockAfterJob()
+	if r.ctx.Err() != nil { // the grant and the cancellation came together
+		return contextError(r, nil)
+	}
+	return body(contextWithLease(job, lease), lease)
+}
+
+func (l *Lease) unlockAfterJob() {
+	if _, err := l.unlock(); err != nil {
+		l.locker.logger.WarnContext(l.request.ctx, "joblock: could not unlock; the lease will run out", "key", l.Key(), "error", err)
+	}
 }
 
 // runJob calls fn, and adds to its error why the lease ended, if it did.
@@ -117,20 +107,13 @@ func (l *Lease) runJob(ctx context.Context, fn func(context.Context) error) (err
 		}()
 	}
 	err = fn(ctx)
-	switch ended := l.ended(); {
-	case ended == nil || errors.Is(err, ended):
+	cause := l.endCause()
+	switch {
+	case cause == nil || errors.Is(err, cause):
 		return err
 	case err == nil:
-		return keyError(l.Key(), ended)
+		return keyError(l.Key(), cause)
 	default:
-		return fmt.Errorf("%w; the job returned: %w", keyError(l.Key(), ended), err)
+		return fmt.Errorf("%w; the job returned: %w", keyError(l.Key(), cause), err)
 	}
-}
-
-// ended returns why the lease ended before Unlock, if it did.
-func (l *Lease) ended() error {
-	l.locker.checkDeadline(l.claim)
-	l.locker.mu.Lock()
-	defer l.locker.mu.Unlock()
-	return l.cause
 }

@@ -41,6 +41,7 @@ var (
 	// could not do its work here, and leaves its tick to the next caller.
 	ErrNotRun = errors.New("joblock: the tick has not been run")
 
+	errGone      = fmt.Errorf("%w: the store no longer has it", ErrLost)
 	errLateGrant = errors.New("the store granted the key too late for the lease to be of use")
 	errAborted   = errors.New("joblock: job panicked or ended its goroutine")
 )

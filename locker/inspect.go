@@ -24,7 +24,7 @@ type Info struct {
 // then by fence. It is no snapshot: leases may come and go while it reads.
 func (l *Locker) List(ctx context.Context, prefix string) ([]Info, error) {
 	var entries []Entry
-	err := l.operate(ctx, func(ctx context.Context) (err error) {
+	err := l.callUntilClose(ctx, func(ctx context.Context) (err error) {
 		entries, err = l.session.List(ctx, prefix)
 		return err
 	})
@@ -33,11 +33,13 @@ func (l *Locker) List(ctx context.Context, prefix string) ([]Info, error) {
 	}
 
 	type waiter struct{ key, session string }
-	seen, waiting := map[waiter]bool{}, map[string]int{}
+	seen := map[waiter]bool{}
+	waitingProcesses := map[string]int{}
 	for _, e := range entries {
-		if w := (waiter{e.Key, e.Session}); !e.Held && !seen[w] {
+		w := waiter{e.Key, e.Session}
+		if !e.Held && !seen[w] {
 			seen[w] = true
-			waiting[e.Key]++
+			waitingProcesses[e.Key]++
 		}
 	}
 	infos := make([]Info, 0, len(entries))
@@ -45,7 +47,7 @@ func (l *Locker) List(ctx context.Context, prefix string) ([]Info, error) {
 		if e.Held {
 			infos = append(infos, Info{
 				Key: e.Key, Holder: e.Holder, Since: e.Since, Fence: e.Fence << handOverBits,
-				Limit: e.Limit, Revoked: e.Revoked, Waiting: waiting[e.Key],
+				Limit: e.Limit, Revoked: e.Revoked, Waiting: waitingProcesses[e.Key],
 			})
 		}
 	}
@@ -63,12 +65,9 @@ func (l *Locker) Revoke(ctx context.Context, key string) error {
 	if err := validateKey(key); err != nil {
 		return err
 	}
-	err := l.operate(ctx, func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, 2*l.timeout)
-		defer cancel()
-		return l.session.Revoke(ctx, key)
-	})
-	if err != nil {
+	ctx, cancel := context.WithTimeout(ctx, 2*l.timeout)
+	defer cancel()
+	if err := l.callUntilClose(ctx, func(ctx context.Context) error { return l.session.Revoke(ctx, key) }); err != nil {
 		return storeError("revoke", key, err)
 	}
 	signal(l.renewNow) // the holder may be this process
@@ -90,27 +89,22 @@ func (l *Locker) Check(ctx context.Context) (Health, error) {
 	if err != nil {
 		return h, err
 	}
-	h.Take = time.Since(began)
-
-	began = time.Now()
-	err = l.operate(ctx, func(ctx context.Context) error {
-		_, err := l.renew(ctx, []*claim{lease.claim})
-		return err
+	taken := time.Now()
+	renewErr := l.callUntilClose(ctx, func(ctx context.Context) error {
+		if _, err := l.renew(ctx, []*claim{lease.claim}); err != nil {
+			return storeError("renew", lease.Key(), err)
+		}
+		return nil
 	})
-	h.Renew = time.Since(began)
-	if err != nil {
-		err = storeError("renew", lease.Key(), err)
-	}
-
-	began = time.Now()
-	if err := errors.Join(err, lease.Unlock()); err != nil {
+	renewed := time.Now()
+	if err := errors.Join(renewErr, lease.Unlock()); err != nil {
 		return h, err
 	}
-	h.Release = time.Since(began)
+	h.Take, h.Renew, h.Release = taken.Sub(began), renewed.Sub(taken), time.Since(renewed)
 
-	err = l.operate(ctx, func(ctx context.Context) (err error) {
-		ctx, cancel := context.WithTimeout(ctx, 2*l.timeout)
-		defer cancel()
+	ctx, cancel := context.WithTimeout(ctx, 2*l.timeout)
+	defer cancel()
+	err = l.callUntilClose(ctx, func(ctx context.Context) (err error) {
 		h.Weaknesses, err = l.session.Weaknesses(ctx)
 		return err
 	})
@@ -120,15 +114,15 @@ func (l *Locker) Check(ctx context.Context) (Health, error) {
 	return h, nil
 }
 
-// operate runs an operator's call, which Close interrupts.
-func (l *Locker) operate(ctx context.Context, call func(context.Context) error) error {
+// callUntilClose makes a call to the store that Close interrupts.
+func (l *Locker) callUntilClose(ctx context.Context, call func(context.Context) error) error {
 	if l.isClosing() {
 		return ErrClosed
 	}
-	return l.use(func() error {
+	return l.useSession(func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(l.life, cancel)()
+		defer context.AfterFunc(l.open, cancel)()
 		err := call(ctx)
 		if err != nil && l.isClosing() {
 			return ErrClosed

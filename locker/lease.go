@@ -2,6 +2,7 @@ package locker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -25,15 +26,24 @@ type Lease struct {
 	since   time.Time
 
 	// Guarded by the Locker's mu.
-	ctx    context.Context // made on demand
-	cancel context.CancelCauseFunc
-	cause  error       // why it ended before Unlock
-	freed  bool        // the key has been given up
-	timer  *time.Timer // HoldAtMost until it has ended, then the time left to unlock
+	ctx      context.Context // made on demand
+	cancel   context.CancelCauseFunc
+	cause    error // why it ended before Unlock
+	unlocked bool
+	timer    *time.Timer // for HoldAtMost; once it has ended, for the time left to unlock
+}
+
+func (c *claim) newLeaseLocked(r *request, since time.Time) *Lease {
+	lease := &Lease{locker: c.locker, claim: c, request: r, fence: c.fence<<handOverBits | c.handOvers, since: since}
+	if r.Hold > 0 {
+		lease.timer = time.AfterFunc(r.Hold, func() { lease.end(ErrHeldTooLong) })
+	}
+	c.lease = lease
+	return lease
 }
 
 // Key returns the key that the lease is on.
-func (l *Lease) Key() string { return l.claim.Key }
+func (l *Lease) Key() string { return l.request.key }
 
 // Fence returns a number that, for an exclusive lease, is larger than that of
 // every earlier one on the key. A resource that remembers the largest that it
@@ -41,7 +51,7 @@ func (l *Lease) Key() string { return l.claim.Key }
 func (l *Lease) Fence() int64 { return l.fence }
 
 // Exclusive reports whether the lease was taken without a [Limit] above 1.
-func (l *Lease) Exclusive() bool { return l.claim.Limit == 1 }
+func (l *Lease) Exclusive() bool { return l.claim.limit == 1 }
 
 // StoreKind names the kind of store that granted the lease. Fences of
 // different kinds do not compare.
@@ -54,8 +64,8 @@ func (l *Lease) Context() context.Context {
 	l.locker.mu.Lock()
 	defer l.locker.mu.Unlock()
 	if l.ctx == nil {
-		l.ctx, l.cancel = context.WithCancelCause(withLease(context.WithoutCancel(l.request.ctx), l))
-		if l.cause != nil || l.freed {
+		l.ctx, l.cancel = context.WithCancelCause(contextWithLease(context.WithoutCancel(l.request.ctx), l))
+		if !l.isLiveLocked() {
 			l.cancel(l.cause)
 		}
 	}
@@ -69,10 +79,25 @@ func (l *Lease) Err() error {
 	l.locker.checkDeadline(l.claim)
 	l.locker.mu.Lock()
 	defer l.locker.mu.Unlock()
-	if l.cause == nil && l.freed {
+	switch {
+	case l.isLiveLocked():
+		return nil
+	case l.cause == nil:
 		return keyError(l.Key(), fmt.Errorf("%w: already unlocked", ErrLost))
+	case errors.Is(l.cause, ErrLost):
+		return keyError(l.Key(), l.cause)
 	}
-	return l.lostError()
+	return keyError(l.Key(), fmt.Errorf("%w: %w", ErrLost, l.cause))
+}
+
+func (l *Lease) isLiveLocked() bool { return l.cause == nil && !l.unlocked }
+
+// endCause returns why the lease ended before Unlock, or nil if it did not.
+func (l *Lease) endCause() error {
+	l.locker.checkDeadline(l.claim)
+	l.locker.mu.Lock()
+	defer l.locker.mu.Unlock()
+	return l.cause
 }
 
 // Unlock frees the key, and only if this lease still has it. It is bounded in
@@ -80,94 +105,99 @@ func (l *Lease) Err() error {
 // ended. If it returns the store's error, the Locker goes on trying, and the
 // key is free within the lease time in any case.
 func (l *Lease) Unlock() error {
-	ended, err := l.unlock()
-	if ended != nil {
+	hadEnded, err := l.unlock()
+	if hadEnded {
 		return l.Err()
 	}
 	return err
 }
 
-// unlock returns why the lease had ended, if it had, and the store's error.
-func (l *Lease) unlock() (ended, err error) {
+func (l *Lease) unlock() (hadEnded bool, storeErr error) {
 	locker, c := l.locker, l.claim
 	locker.mu.Lock()
-	if l.freed {
+	if l.unlocked {
 		defer locker.mu.Unlock()
-		return l.cause, nil
+		return l.cause != nil, nil
 	}
-	overdue := locker.endIfOverdue(c)
-	ended = l.cause
-	l.freed = true
-	l.stop(nil)
-	handedOver := ended == nil && locker.handOver(c)
+	endedJustNow := c.loseIfOverdueLocked()
+	hadEnded = l.cause != nil
+	l.unlocked = true
+	l.cancelLocked(nil)
+	handedOver := !hadEnded && c.handOverLocked()
 	if !handedOver {
-		c.lease = nil
-		locker.retire(c)
-		locker.vacate(c)
+		c.abandonLocked()
 	}
+	locker.adjustLocked(c.queue)
 	locker.mu.Unlock()
 
-	if overdue {
+	if endedJustNow {
 		l.reportLoss()
 	}
-	locker.observeFor(l.request, Event{Kind: EventRelease, Key: c.Key, Fence: l.fence, Duration: time.Since(l.since)})
+	locker.observeFor(l.request, Event{Kind: EventRelease, Key: l.Key(), Fence: l.fence, Duration: time.Since(l.since)})
 	if handedOver {
-		return nil, nil
+		return false, nil
 	}
-	if l.request.QuickUnlock && l.request.ctx.Err() == nil {
-		locker.leaveInBackground(l.request.ctx, c, l.request.UnlockWait)
-		return ended, nil
+	if wait, ok := l.request.QuickUnlockWait(l.request.ctx); ok {
+		locker.releaseInBackground(c, wait)
+	} else if err := locker.release(c); err != nil {
+		return hadEnded, storeError("unlock", l.Key(), err)
 	}
-	if err := locker.leavePromptly(c); err != nil {
-		return ended, storeError("unlock", c.Key, err)
-	}
-	return ended, nil
+	return hadEnded, nil
 }
 
-// grant makes the first lease on a claim that the store has let in. It needs mu.
-func (l *Locker) grant(c *claim, r *request) *Lease {
-	c.won, c.Held, c.wonAt = true, true, time.Now()
-	c.queue.holders++
-	l.watchDeadline(c)
-	return l.newLease(c, r, c.wonAt)
-}
-
-// handOver gives c to the first waiter, if it may. It needs mu.
-func (l *Locker) handOver(c *claim) bool {
+// handOverLocked gives an exclusive claim to the next caller in this process, if it may.
+func (c *claim) handOverLocked() bool {
 	q, now := c.queue, time.Now()
-	r := q.first()
-	if r == nil || r.Limit != 1 || c.Limit != 1 || q.holders != 1 ||
-		c.handed == maxHandOvers || now.Sub(c.wonAt) > handOverTime {
+	next := q.first()
+	bothExclusive := next != nil && next.Limit == 1 && c.limit == 1 && q.holders == 1
+	othersTurn := c.handOvers == maxHandOvers || now.Sub(c.heldSince) > handOverTime
+	if !bothExclusive || othersTurn {
 		return false
 	}
-	c.handed++
-	q.serve(r, l.newLease(c, r, now), nil)
-	l.settle(q) // the next may have a larger limit
+	c.handOvers++
+	q.answerFirst(c.newLeaseLocked(next, now), nil)
 	return true
 }
 
-// newLease needs mu.
-func (l *Locker) newLease(c *claim, r *request, now time.Time) *Lease {
-	lease := &Lease{locker: l, claim: c, request: r, fence: c.Fence<<handOverBits | c.handed, since: now}
-	if r.Hold > 0 {
-		lease.timer = time.AfterFunc(r.Hold, func() {
-			l.mu.Lock()
-			ended := lease.end(ErrHeldTooLong)
-			l.mu.Unlock()
-			if ended {
-				lease.reportLoss()
-			}
-		})
+func (l *Lease) end(cause error) {
+	l.locker.mu.Lock()
+	wasLive := l.endLocked(cause)
+	l.locker.mu.Unlock()
+	if wasLive {
+		l.reportLoss()
 	}
-	c.lease = lease
-	return lease
 }
 
-// vacate stops counting c as a holder of its key. It needs mu.
-func (l *Locker) vacate(c *claim) {
-	if c.Held {
-		c.Held = false
-		c.queue.holders--
-		l.settle(c.queue)
+// endLocked is the one way in which a lease ends before Unlock. It cancels the
+// holder, who then has one lease time to unlock before the key is freed for it.
+// The claim is renewed meanwhile, if it can be.
+func (l *Lease) endLocked(cause error) (wasLive bool) {
+	if !l.isLiveLocked() {
+		return false
 	}
+	l.cause = cause
+	l.cancelLocked(cause)
+	l.timer = time.AfterFunc(l.locker.TTL(), func() {
+		_, _ = l.unlock() // reported as a store error
+	})
+	return true
+}
+
+// cancelLocked cancels the lease's contexts and its timer.
+func (l *Lease) cancelLocked(cause error) {
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	if l.cancel != nil {
+		l.cancel(cause)
+	}
+	if l.request.cancelJob != nil {
+		l.request.cancelJob(cause)
+	}
+}
+
+// reportLoss follows an endLocked that returned true, once mu has been let go.
+func (l *Lease) reportLoss() {
+	l.locker.logger.WarnContext(l.request.ctx, "joblock: a lease ended before its job did", "key", l.Key(), "cause", l.cause)
+	l.locker.observeFor(l.request, Event{Kind: EventLoss, Key: l.Key(), Fence: l.fence, Err: l.cause})
 }

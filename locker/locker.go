@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/joblock/joblock/internal/deadline"
+	"github.com/joblock/joblock/internal/timing"
 )
 
 // openTimeout bounds Open against a server that accepts and never answers.
@@ -26,31 +26,32 @@ type Locker struct {
 	session  Session
 	logger   *slog.Logger
 	observer Observer
-	timeout  time.Duration    // for one call to the store
-	tries    *deadline.Source // of contexts with that timeout, which Close ends
-	releases *deadline.Source // and which it does not
-	ttl      atomic.Int64     // the lease time that the store last granted
+	timeout  time.Duration // for one call to the store
+
+	tryTimeouts     *timing.Timeouts // Close ends these at once
+	releaseTimeouts *timing.Timeouts
+	ttl             atomic.Int64 // the lease time that the store last granted
+	lastStoreError  atomic.Pointer[error]
 
 	renewNow     chan struct{}
-	stopRenewing func()
-	renewing     sync.Mutex      // one Renew at a time
-	life         context.Context // ends when Close begins
-	endLife      context.CancelFunc
-	drained      chan struct{} // closed when, after that, users reaches 0
-	close        func() error
-	trouble      trouble
+	renewing     sync.Mutex // one Renew at a time
+	renewer      sync.WaitGroup
+	stopRenewing context.CancelFunc
+
+	open       context.Context // ends, under mu, when Close begins
+	beginClose context.CancelFunc
+	drained    chan struct{} // closed when, after that, sessionUsers reaches 0
+	close      func() error
 
 	// mu also guards every queue, claim and Lease. The store, the logger and
-	// the observer are never called under it, so none can delay a loss timer.
-	mu     sync.Mutex
-	closed bool
-	users  int // claims and calls that need the session
-	lastID ClaimID
-	queues map[string]*queue
-	claims map[ClaimID]*claim // those to renew
-
-	lossTimer *time.Timer // fires at lossDue; nil until the first grant
-	lossDue   time.Time   // not after any holder's deadline; zero if the timer is not set
+	// the observer are never called under it, so none can delay a deadline.
+	mu            sync.Mutex
+	sessionUsers  int // claims and calls that need the session
+	lastID        ClaimID
+	queues        map[string]*queue
+	claims        map[ClaimID]*claim // those that are not abandoned
+	deadlineTimer *time.Timer
+	nextDeadline  time.Time // when deadlineTimer fires; zero if it is not set
 }
 
 // Open connects to store. ctx bounds only the opening, which fails rather than
@@ -74,8 +75,9 @@ func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
 		queues:   map[string]*queue{},
 		claims:   map[ClaimID]*claim{},
 	}
-	l.life, l.endLife = context.WithCancel(context.Background())
-	l.tries, l.releases = deadline.NewSource(l.life, l.timeout), deadline.NewSource(context.Background(), l.timeout)
+	l.open, l.beginClose = context.WithCancel(context.Background())
+	l.tryTimeouts = timing.NewTimeouts(l.open, l.timeout)
+	l.releaseTimeouts = timing.NewTimeouts(context.Background(), l.timeout)
 	l.close = sync.OnceValue(l.shutDown)
 
 	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, errOpenTimeout)
@@ -95,7 +97,10 @@ func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
 		return nil, errors.Join(fmt.Errorf("joblock: open %s store: %w", l.kind, err), l.session.Close())
 	}
 	l.ttl.Store(int64(first.TTL))
-	l.startRenewing(first.Next)
+	l.deadlineTimer = time.AfterFunc(MaxTTL, l.checkDeadlines)
+	renewing, stopRenewing := context.WithCancel(context.Background())
+	l.stopRenewing = stopRenewing
+	l.renewer.Go(func() { l.keepRenewing(renewing, first.interval()) })
 	return l, nil
 }
 
@@ -115,58 +120,55 @@ func (l *Locker) Close() error { return l.close() }
 
 func (l *Locker) shutDown() error {
 	l.mu.Lock()
-	l.closed = true
-	l.users++
-	l.endLife()
+	l.sessionUsers++ // so that drained is closed even if there is no other user
+	l.beginClose()
 	for _, q := range l.queues {
-		l.failWaiters(q, keyError(q.key, ErrClosed))
+		l.failAllLocked(q, keyError(q.key, ErrClosed))
 	}
 	for _, c := range l.claims {
-		if c.lease != nil {
-			c.lease.end(ErrClosed)
+		if !c.isPending() {
+			c.lease.endLocked(ErrClosed)
 		}
 	}
-	l.dropUser()
+	l.dropSessionUserLocked()
 	l.mu.Unlock()
 
 	<-l.drained
 	l.stopRenewing()
-	if l.lossTimer != nil { // no claim is left that could set it
-		l.lossTimer.Stop()
-	}
+	l.renewer.Wait()
+	l.deadlineTimer.Stop()
 	if err := l.session.Close(); err != nil {
 		return fmt.Errorf("joblock: close %s store: %w", l.kind, err)
 	}
 	return nil
 }
 
-// dropUser needs mu.
-func (l *Locker) dropUser() {
-	l.users--
-	if l.closed && l.users == 0 {
+func (l *Locker) dropSessionUserLocked() {
+	l.sessionUsers--
+	if l.isClosing() && l.sessionUsers == 0 {
 		close(l.drained)
 	}
 }
 
-// use runs fn while the session is sure to stay open. That is still so during
+// useSession runs fn while the session is sure to stay open. That is still so during
 // Close, so that a holder which is finishing can write its mark.
-func (l *Locker) use(fn func() error) error {
+func (l *Locker) useSession(fn func() error) error {
 	l.mu.Lock()
-	if l.closed && l.users == 0 {
+	if l.isClosing() && l.sessionUsers == 0 {
 		l.mu.Unlock()
 		return ErrClosed
 	}
-	l.users++
+	l.sessionUsers++
 	l.mu.Unlock()
 	defer func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.dropUser()
+		l.dropSessionUserLocked()
 	}()
 	return fn()
 }
 
-func (l *Locker) isClosing() bool { return l.life.Err() != nil }
+func (l *Locker) isClosing() bool { return l.open.Err() != nil }
 
 // signal leaves a wake-up in ch, whose capacity is 1, unless one is there.
 func signal(ch chan struct{}) {

@@ -5,14 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/joblock/joblock/internal/timing"
 )
 
 // MaxTickLead is how far ahead of the store's clock a tick may be. Without a
 // bound, one wild clock would silence a job for every replica.
 const MaxTickLead = 10 * time.Minute
 
-// markSpells is for how many lease times a mark is tried, at most.
-const markSpells = 6
+// markLeaseTimes is for how many lease times the writing of a mark is tried, at most.
+const markLeaseTimes = 6
 
 // Once is [Locker.Do], unless this tick or a later one has already been run
 // under key, on any replica. ran reports whether fn was called. Ticks are
@@ -28,79 +30,79 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 	if !tick.After(time.Unix(0, 0)) {
 		return false, fmt.Errorf("joblock: Once: the tick %v is not after the start of 1970", tick)
 	}
-	for began := time.Now(); ; {
-		r := newRequest(key, opts)
+	began := time.Now()
+	for again := true; again; {
+		again = false
+		r := newRequest(ctx, key, opts)
 		r.Limit = 1
-		unread := false
-		_, err = l.under(ctx, r, func(job context.Context, lease *Lease) error {
-			mark, now, err := l.markPatiently(job, key, time.Time{}, !r.Bounded)
+		err = withLease(r, l.acquire, func(job context.Context, lease *Lease) error {
+			mark, now, err := l.callMark(job, key, time.Time{}, !r.Bounded)
 			switch {
 			case err != nil && ctx.Err() != nil:
-				return gaveUp(ctx, key, err)
+				return contextError(r, err)
 			case err != nil:
-				unread = !r.Bounded && job.Err() != nil
+				again = !r.Bounded && job.Err() != nil // the lease ended in an outage
 				return storeError("read the last tick of", key, err)
 			case !tick.After(mark):
 				return nil
 			case tick.Sub(now) > MaxTickLead:
 				return fmt.Errorf("%w (key %q, tick %v, store's clock %v): check this host's clock", ErrTickAhead, key, tick.UTC(), now.UTC())
-			case lease.ended() != nil:
-				unread = true
+			case lease.endCause() != nil:
+				again = true
 				return lease.Err()
 			}
 			ran = true
-			return l.runTick(ctx, job, lease, tick, fn)
+			return lease.runTick(job, tick, fn)
 		})
-		if unread { // the lease ended before the job began; acquire says whether to go on
-			continue
-		}
-		if l != nil {
-			l.Observe(ctx, Event{Kind: EventTick, Key: key, Tick: tick, Ran: ran, Duration: time.Since(began), Err: err})
-		}
-		return ran, err
 	}
+	if l != nil {
+		l.Observe(ctx, Event{Kind: EventTick, Key: key, Tick: tick, Ran: ran, Duration: time.Since(began), Err: err})
+	}
+	return ran, err
 }
 
-// runTick runs fn and, if that counts as a run, marks the tick before the key
-// is freed.
-func (l *Locker) runTick(caller, job context.Context, lease *Lease, tick time.Time, fn func(context.Context) error) (err error) {
-	mark := func() error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(job), l.TTL())
+// runTick runs fn and, if that counts as a run, raises the mark before the key is freed.
+func (l *Lease) runTick(job context.Context, tick time.Time, fn func(context.Context) error) (err error) {
+	caller := l.request.ctx
+	raiseMark := func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(job), l.locker.TTL())
 		defer cancel()
-		_, _, err := l.markPatiently(ctx, lease.Key(), tick, true)
+		_, _, err := l.locker.callMark(ctx, l.Key(), tick, true)
 		return err
 	}
 
 	// The key of a job that was told to stop is freed even if the job hangs,
 	// so its mark cannot wait for it to return.
-	watched := make(chan struct{})
-	unwatch := context.AfterFunc(lease.Context(), func() {
-		defer close(watched)
-		if stoppedOnPurpose(lease.ended()) {
-			_ = mark() // written again, and reported, when the job returns
+	watcherDone := make(chan struct{})
+	stopWatching := context.AfterFunc(l.Context(), func() {
+		defer close(watcherDone)
+		if stoppedOnPurpose(l.endCause()) {
+			_ = raiseMark() // written again, and reported, when the job returns
 		}
 	})
 
 	defer func() { // also after a panic
-		if !unwatch() {
-			<-watched
+		if !stopWatching() {
+			<-watcherDone
 		}
-		ended := lease.ended()
-		interrupted := ended != nil || errors.Is(caller.Err(), context.Canceled)
-		if (err != nil && interrupted || errors.Is(err, ErrNotRun)) && !stoppedOnPurpose(ended) {
+		cause := l.endCause()
+		interrupted := cause != nil || errors.Is(caller.Err(), context.Canceled)
+		leftUndone := err != nil && interrupted || errors.Is(err, ErrNotRun)
+		if leftUndone && !stoppedOnPurpose(cause) {
 			return
 		}
-		markErr := mark()
-		// While the store renews the lease, no other replica can run the tick,
-		// and it is worth going on.
-		for n := 1; n < markSpells && markErr != nil && !errors.Is(markErr, ErrRefused) && lease.Err() == nil && caller.Err() == nil; n++ {
-			markErr = mark()
+		var markErr error
+		for range markLeaseTimes { // while the lease lasts no other replica can run the tick, so it is worth going on
+			markErr = raiseMark()
+			if markErr == nil || errors.Is(markErr, ErrRefused) || l.Err() != nil || caller.Err() != nil {
+				break
+			}
 		}
 		if markErr != nil {
-			err = errors.Join(err, storeError("the job ran, but may run again: record the tick of", lease.Key(), markErr))
+			err = errors.Join(err, storeError("the job ran, but may run again: record the tick of", l.Key(), markErr))
 		}
 	}()
-	return lease.runJob(job, fn)
+	return l.runJob(job, fn)
 }
 
 func stoppedOnPurpose(cause error) bool {
@@ -113,27 +115,27 @@ func (l *Locker) LastTick(ctx context.Context, key string) (time.Time, error) {
 	if err := validateKey(key); err != nil {
 		return time.Time{}, err
 	}
-	mark, _, err := l.markPatiently(ctx, key, time.Time{}, false)
+	mark, _, err := l.callMark(ctx, key, time.Time{}, false)
 	if err != nil {
 		return time.Time{}, storeError("read the last tick of", key, err)
 	}
 	return mark, nil
 }
 
-// markPatiently calls the store's Mark, and if patient rides out an outage
-// until ctx ends.
-func (l *Locker) markPatiently(ctx context.Context, key string, raiseTo time.Time, patient bool) (mark, now time.Time, err error) {
+// callMark calls the store's Mark. With retry, it rides out an outage until ctx ends.
+func (l *Locker) callMark(ctx context.Context, key string, raiseTo time.Time, retry bool) (mark, now time.Time, err error) {
 	for failures := 1; ; failures++ {
-		err = l.use(func() (err error) {
+		err = l.useSession(func() (err error) {
 			call, cancel := context.WithTimeout(ctx, l.timeout)
 			defer cancel()
-			if mark, now, err = l.session.Mark(call, key, raiseTo); err != nil && ctx.Err() == nil {
+			mark, now, err = l.session.Mark(call, key, raiseTo)
+			if err != nil && ctx.Err() == nil {
 				l.storeFailed(ctx, key, err)
 			}
 			return err
 		})
-		if err == nil || !patient || errors.Is(err, ErrRefused) || errors.Is(err, ErrClosed) ||
-			!sleep(l.backoff(failures), ctx.Done()) {
+		isFinal := err == nil || !retry || errors.Is(err, ErrRefused) || errors.Is(err, ErrClosed)
+		if isFinal || !timing.Sleep(ctx, l.backoff(failures)) {
 			return mark, now, err
 		}
 	}

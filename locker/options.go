@@ -1,6 +1,7 @@
 package locker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -112,7 +113,7 @@ func Limit(n int) LockOption {
 // Validate returns the error that [Locker.Do] would return for this key and
 // these options, so that a mistake can be reported at start-up.
 func Validate(key string, opts ...LockOption) error {
-	return newRequest(key, opts).Invalid
+	return newRequest(context.Background(), key, opts).Invalid
 }
 
 func validateKey(key string) error {

@@ -1,25 +1,25 @@
 package locker
 
-import (
-	"container/list"
-)
+import "container/list"
 
-// A queue is all that this process has on one key. Its waiters stand in
-// memory, in order. Its contenders stand for them in the store's line, one for
-// each place that could be theirs: so, one for an exclusive key. A grant goes
-// to the first waiter, whichever waiter its claim was made for.
+// A queue is all that this process has on one key. Its callers wait in memory,
+// in order. Its pending claims stand for them in the store's line, one for each
+// place that could be theirs: so, one for an exclusive key. A claim that the
+// store admits goes to the first caller, whichever caller it was made for.
+//
+// The Locker's mu guards it.
 type queue struct {
-	key        string
-	waiters    list.List // of *request
-	contenders []*claim  // oldest first
-	holders    int       // leases that the store still keeps
-	leaving    []*claim  // not yet confirmed to be out of the store's line
-	claims     int       // in any state
-	lastErr    error     // of the contenders' latest try
+	key       string
+	requests  list.List // of *request
+	pending   []*claim  // that queue in the store; oldest first
+	holders   int       // claims that are held
+	releasing []*claim
+	claims    int   // in any state but released
+	lastErr   error // of the pending claims' latest try
 }
 
-// queueFor needs mu. The caller must see to it that an empty queue is settled.
-func (l *Locker) queueFor(key string) *queue {
+// queueLocked makes the queue if need be. adjustLocked drops it once it is empty.
+func (l *Locker) queueLocked(key string) *queue {
 	q := l.queues[key]
 	if q == nil {
 		q = &queue{key: key}
@@ -29,58 +29,60 @@ func (l *Locker) queueFor(key string) *queue {
 }
 
 func (q *queue) first() *request {
-	if e := q.waiters.Front(); e != nil {
+	if e := q.requests.Front(); e != nil {
 		return e.Value.(*request)
 	}
 	return nil
 }
 
-// departures needs mu.
-func (q *queue) departures() []<-chan struct{} {
-	var left []<-chan struct{}
-	for _, c := range q.leaving {
-		left = append(left, c.departure())
+// heldHere is the key's line as far as this process's own holders make it.
+func (q *queue) heldHere() Line { return Line{length: q.holders, holders: q.holders} }
+
+// claimsWanted counts the first callers, of one limit, that this process's own
+// holders leave room for.
+func (q *queue) claimsWanted() (n, limit int) {
+	line := q.heldHere()
+	for e := q.requests.Front(); e != nil; e = e.Next() {
+		r := e.Value.(*request)
+		if n == 0 {
+			limit = r.Limit
+		}
+		if r.Limit != limit || !line.Add(limit) {
+			break
+		}
+		n++
 	}
-	return left
+	return n, limit
 }
 
-// settle, called under mu after any change to q, starts or withdraws
-// contenders to match the waiters, and drops a queue that has nothing left.
-func (l *Locker) settle(q *queue) {
-	limit, wanted := 0, 0
-	if first := q.first(); first != nil {
-		limit = first.Limit
+// adjustLocked follows any change to q. It starts or abandons pending claims to
+// match the callers, and drops a queue that has nothing left.
+func (l *Locker) adjustLocked(q *queue) {
+	wanted, limit := q.claimsWanted()
+	for len(q.pending) > wanted || len(q.pending) > 0 && q.pending[0].limit != limit {
+		q.pending[len(q.pending)-1].abandonLocked()
 	}
-	for e := q.waiters.Front(); e != nil && wanted+q.holders < limit && e.Value.(*request).Limit == limit; e = e.Next() {
-		wanted++
-	}
-	for n := len(q.contenders); n > 0 && (n > wanted || q.contenders[0].Limit != limit); n-- {
-		c := q.contenders[n-1]
-		q.contenders = q.contenders[:n-1]
-		l.retire(c)
+	for len(q.pending) < wanted {
+		c := l.newClaimLocked(q, limit, true)
 		signal(c.wake)
+		go l.pursue(c)
 	}
-	for len(q.contenders) < wanted {
-		go l.contend(l.newContender(q, limit), atOnce)
-	}
-	if q.claims == 0 && q.waiters.Len() == 0 {
+	if q.claims == 0 && q.requests.Len() == 0 {
 		delete(l.queues, q.key)
 	}
 }
 
-// serve needs mu.
-func (q *queue) serve(r *request, lease *Lease, err error) {
-	q.waiters.Remove(r.place)
-	r.place, r.lease, r.err = nil, lease, err
-	if r.ready != nil {
-		close(r.ready)
-	}
+// answerFirst gives the first caller its result.
+func (q *queue) answerFirst(lease *Lease, err error) {
+	r := q.first()
+	q.requests.Remove(r.element)
+	r.element, r.lease, r.err = nil, lease, err
+	close(r.answered)
 }
 
-// failWaiters needs mu.
-func (l *Locker) failWaiters(q *queue, err error) {
-	for r := q.first(); r != nil; r = q.first() {
-		q.serve(r, nil, err)
+func (l *Locker) failAllLocked(q *queue, err error) {
+	for q.requests.Len() > 0 {
+		q.answerFirst(nil, err)
 	}
-	l.settle(q)
+	l.adjustLocked(q)
 }

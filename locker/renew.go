@@ -1,9 +1,10 @@
 package locker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"time"
 )
@@ -11,78 +12,67 @@ import (
 // renewBatch is the most claims in one call to Renew.
 const renewBatch = 1000
 
-var errGone = fmt.Errorf("%w: the store no longer has it", ErrLost)
+// RenewalInterval is how often a Locker renews, unless its store asks for sooner.
+// It is short even with a long lease time, so that a holder soon hears of a
+// revocation, and soon takes its lease up again on a server that has forgotten it.
+func RenewalInterval(ttl time.Duration) time.Duration { return min(ttl/5, 2*time.Second) }
 
-// startRenewing runs the one loop that renews every claim, held or waiting.
-func (l *Locker) startRenewing(next time.Duration) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	l.stopRenewing = func() {
-		cancel()
-		<-done
-	}
-	go func() {
-		defer close(done)
-		for failures := 0; ; {
-			select {
-			case <-time.After(next):
-			case <-l.renewNow:
-			case <-ctx.Done():
-				return
-			}
-			var err error
-			if next, err = l.renewAll(ctx); err == nil {
-				failures = 0
-				l.storeAnswered()
-			} else if ctx.Err() == nil {
-				failures++
-				next = l.backoff(failures)
-				l.storeFailed(ctx, "", err)
-			}
+func (r Renewal) interval() time.Duration { return cmp.Or(r.Next, RenewalInterval(r.TTL)) }
+
+// keepRenewing is the one loop that renews every claim, held or waiting.
+func (l *Locker) keepRenewing(ctx context.Context, pause time.Duration) {
+	failures := 0
+	for {
+		select {
+		case <-time.After(pause):
+		case <-l.renewNow:
+		case <-ctx.Done():
+			return
 		}
-	}()
+		next, err := l.renewAll(ctx)
+		if err == nil {
+			failures, pause = 0, time.Until(next)
+			l.storeAnswered()
+		} else if ctx.Err() == nil {
+			failures++
+			pause = l.backoff(failures)
+			l.storeFailed(ctx, "", err)
+		}
+	}
 }
 
 // renewAll returns when to renew again.
-func (l *Locker) renewAll(ctx context.Context) (time.Duration, error) {
+func (l *Locker) renewAll(ctx context.Context) (next time.Time, err error) {
 	l.mu.Lock()
-	pending := make([]*claim, 0, len(l.claims))
-	for _, c := range l.claims {
-		pending = append(pending, c)
-	}
-	if len(pending) > renewBatch { // if the store is slow, or fails half way, the most urgent have been served
-		slices.SortFunc(pending, func(a, b *claim) int { return a.deadline.Compare(b.deadline) })
+	claims := slices.Collect(maps.Values(l.claims))
+	if len(claims) > renewBatch { // if the store is slow, or fails half way, the most urgent have been served
+		slices.SortFunc(claims, func(a, b *claim) int { return a.deadline.Compare(b.deadline) })
 	}
 	l.mu.Unlock()
 
-	var due time.Time
-	for {
-		n := min(len(pending), renewBatch)
-		next, err := l.renew(ctx, pending[:n])
-		if err != nil {
-			return 0, err
-		}
-		if due.IsZero() {
-			due = time.Now().Add(next)
-		}
-		if pending = pending[n:]; len(pending) == 0 {
-			return time.Until(due), nil
+	first := claims[:min(len(claims), renewBatch)] // sent even if it is empty
+	renewal, err := l.renew(ctx, first)
+	if err != nil {
+		return next, err
+	}
+	next = time.Now().Add(renewal.interval())
+	for batch := range slices.Chunk(claims[len(first):], renewBatch) {
+		if _, err := l.renew(ctx, batch); err != nil {
+			return next, err
 		}
 	}
+	return next, nil
 }
 
 // renew makes one call to the store.
-func (l *Locker) renew(ctx context.Context, claims []*claim) (next time.Duration, err error) {
+func (l *Locker) renew(ctx context.Context, claims []*claim) (Renewal, error) {
 	l.renewing.Lock()
 	defer l.renewing.Unlock()
-	sent := make([]Claim, 0, len(claims))
+	var sent []Claim
 	l.mu.Lock()
-	now := time.Now()
 	for _, c := range claims {
-		if !c.retired && c.Fence != 0 {
-			claim := c.Claim
-			claim.Held = c.Held && now.Before(c.deadline)
-			sent = append(sent, claim)
+		if c.state < releasing && c.fence != 0 {
+			sent = append(sent, c.forStoreLocked())
 		}
 	}
 	l.mu.Unlock()
@@ -90,65 +80,56 @@ func (l *Locker) renew(ctx context.Context, claims []*claim) (next time.Duration
 	ctx, cancel := context.WithTimeout(ctx, l.timeout)
 	defer cancel()
 	renewal, err := l.session.Renew(ctx, sent)
-	if err != nil {
-		if errors.Is(err, ErrRefused) { // let the waiters find out
-			for _, c := range claims {
-				signal(c.wake)
-			}
+	if errors.Is(err, ErrRefused) { // the pending claims try, and so their callers find out
+		for _, c := range claims {
+			signal(c.wake)
 		}
-		return 0, err
+	}
+	if err != nil {
+		return renewal, err
 	}
 	l.ttl.Store(int64(renewal.TTL))
 	for _, lease := range l.applyRenewal(sent, renewal) {
 		lease.reportLoss()
 	}
-	return renewal.Next, nil
+	return renewal, nil
 }
 
 // applyRenewal returns the leases that it ended.
 func (l *Locker) applyRenewal(sent []Claim, renewal Renewal) (ended []*Lease) {
-	lost, revoked, missed := idSet(renewal.Lost), idSet(renewal.Revoked), idSet(renewal.Missed)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, was := range sent {
 		c := l.claims[was.ID]
-		if c == nil || c.Fence != was.Fence || missed[was.ID] {
+		if c == nil || c.fence != was.Fence || slices.Contains(renewal.Missed, was.ID) {
 			continue
 		}
+		gone, wasLive := slices.Contains(renewal.Lost, c.id), false
 		switch {
-		case !c.won && (lost[c.ID] || !time.Now().Before(c.deadline)):
-			// Ask again. A waiter that ran out may be back in line under a new
-			// fence, by a Try whose reply was lost: renewing that claim must
-			// not make the admission of the old one good.
-			c.Fence, c.deadline = 0, time.Time{}
+		case c.isPending() && (gone || !time.Now().Before(c.deadline)):
+			// A waiter that ran out may be back in line under a new fence, by a Try whose
+			// reply was lost. Renewing that must not make the old fence's admission good.
+			c.setPlaceLocked(0, c.admittedFence)
 			signal(c.wake)
-		case !lost[c.ID]:
-			c.extend(renewal.Term)
-			if c.Held {
-				l.watchDeadline(c)
+		case !gone:
+			c.extendLocked(renewal.Term)
+			if c.state == held {
+				l.watchDeadlineLocked(c)
 			}
-			if revoked[c.ID] && c.won && c.lease.end(ErrRevoked) {
-				ended = append(ended, c.lease)
+			if !c.isPending() && slices.Contains(renewal.Revoked, c.id) {
+				wasLive = c.lease.endLocked(ErrRevoked)
 			}
-		case c.Held && !was.Held:
-			// It entered while this renewal was under way. A store that
-			// restores holders, but not waiters, must be asked again.
+		case c.state == held && !was.Held:
+			// It was granted while this renewal was under way. A store that
+			// restores forgotten holders, but not waiters, must be asked again.
 			signal(l.renewNow)
 		default:
-			c.Fence = 0
-			if c.lease.end(errGone) {
-				ended = append(ended, c.lease)
-			}
-			l.vacate(c)
+			c.fence = 0
+			wasLive = c.loseLocked(errGone)
+		}
+		if wasLive {
+			ended = append(ended, c.lease)
 		}
 	}
 	return ended
-}
-
-func idSet(ids []ClaimID) map[ClaimID]bool {
-	set := make(map[ClaimID]bool, len(ids))
-	for _, id := range ids {
-		set[id] = true
-	}
-	return set
 }

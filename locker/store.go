@@ -3,13 +3,13 @@ package locker
 import (
 	"context"
 	"log/slog"
+	"strconv"
 	"time"
 )
 
 // A Store keeps, for each key, a line of claims in order of arrival. The
-// holders are the front of the line: each claim that has fewer claims ahead of
-// it than its Limit, and no waiter among them. A claim that is not renewed
-// leaves the line after the lease time, by the store's own clock.
+// holders are the front of the line, by the rule in [Line]. A claim that is not
+// renewed leaves the line after the lease time, by the store's own clock.
 //
 // Package lockertest checks an implementation.
 type Store interface {
@@ -57,12 +57,20 @@ type SessionConfig struct {
 	Timeout time.Duration // the longest that one round trip should be given
 	Logger  *slog.Logger
 
-	// Admit says that a waiting claim has become a holder. Calls that come
-	// twice, early or late do no harm. It never blocks or calls the Session.
+	// Admit says that a waiting claim has become a holder, and the Locker believes
+	// it: a call before then gives the key two holders. A true call may be repeated,
+	// be late, or overtake the claim's Answer. It never blocks or calls the Session.
 	Admit func(id ClaimID, fence int64)
 	// Recheck asks for a Renew now, as when admissions may have been missed.
 	// It never blocks.
 	Recheck func()
+}
+
+// ClaimName returns a name that no other claim of any session has: the session's
+// ID, a full stop, and the claim's ID in decimal.
+func (c SessionConfig) ClaimName(id ClaimID) string {
+	var digits [20]byte
+	return c.ID + "." + string(strconv.AppendUint(digits[:0], uint64(id), 10))
 }
 
 // A ClaimID tells the claims of one session apart. It is never used twice.
@@ -74,7 +82,7 @@ type Claim struct {
 	Key   string
 	Limit int   // 1 for an exclusive claim
 	Queue bool  // stay in line if the key is busy
-	Fence int64 // from the latest Answer; 0 before it
+	Fence int64 // from the latest Answer; 0 before that, and after the claim is found to be gone
 	Held  bool  // a lease on this claim is still good
 }
 
@@ -115,7 +123,7 @@ type Answer struct {
 // A Renewal is the result of Renew. Its Term is for all but the Lost and Missed.
 type Renewal struct {
 	Term
-	Next    time.Duration // when to renew again; at most a fifth of TTL
+	Next    time.Duration // when to renew again; zero for [RenewalInterval], and never longer
 	Lost    []ClaimID     // no longer in line
 	Revoked []ClaimID     // flagged by Revoke
 	Missed  []ClaimID     // could not be renewed this time

@@ -17,7 +17,7 @@ import (
 
 func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, error) {
 	var entries []locker.Entry
-	err := s.server.on(ctx, func(client *redis.Client) error {
+	err := s.server.withPrimary(ctx, func(client *redis.Client) error {
 		now, err := client.Time(ctx).Result()
 		if err != nil {
 			return err
@@ -25,7 +25,8 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 		lines := map[string]string{} // a scan may return a field twice
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
 			var page []string
-			if page, cursor, err = client.HScan(ctx, s.server.hash, cursor, pattern(prefix), 2000).Result(); err != nil {
+			page, cursor, err = client.HScan(ctx, s.server.hash, cursor, pattern(prefix), 2000).Result()
+			if err != nil {
 				return err
 			}
 			for pair := range slices.Chunk(page, 2) {
@@ -38,12 +39,13 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 				if err != nil {
 					return fmt.Errorf("field %q: %w", field, err)
 				}
-				if e.Key = field[len("k:"):]; expires.After(now) && strings.HasPrefix(e.Key, prefix) {
+				e.Key = field[len("k:"):]
+				if expires.After(now) && strings.HasPrefix(e.Key, prefix) {
 					entries = append(entries, e)
 				}
 			}
 		}
-		return s.label(ctx, client, entries)
+		return s.fillHolders(ctx, client, entries)
 	})
 	return entries, err
 }
@@ -57,7 +59,7 @@ func pattern(prefix string) string {
 	return "k:" + prefix + "*"
 }
 
-// parseRow reads a claim as lines.lua writes it.
+// parseRow reads a claim as line.lua writes it.
 func parseRow(row string) (e locker.Entry, expires time.Time, err error) {
 	words := strings.Fields(row)
 	if len(words) != 6 {
@@ -74,8 +76,8 @@ func parseRow(row string) (e locker.Entry, expires time.Time, err error) {
 	return e, time.UnixMilli(numbers[2]), nil
 }
 
-// label fills in each entry's Holder from its session's field.
-func (s *session) label(ctx context.Context, client *redis.Client, entries []locker.Entry) error {
+// fillHolders sets each entry's Holder from its session's field.
+func (s *session) fillHolders(ctx context.Context, client *redis.Client, entries []locker.Entry) error {
 	pipe, fields := client.Pipeline(), map[string]*redis.StringCmd{}
 	for _, e := range entries {
 		if fields[e.Session] == nil {
@@ -101,7 +103,7 @@ func (s *session) Weaknesses(ctx context.Context) ([]string, error) {
 		}
 	}
 	note(s.store.disposable, "the store is Disposable: after a restart or failover, a key can have two holders")
-	err := s.server.on(ctx, func(client *redis.Client) error {
+	err := s.server.withPrimary(ctx, func(client *redis.Client) error {
 		note(client.Options().PipelinePoolSize < 0, "the client's PipelinePoolSize is negative: handlers that use up its pool starve renewal")
 		var refusal redis.Error
 		err := client.Publish(ctx, s.server.channel+":"+s.cfg.ID, "").Err()
@@ -111,7 +113,7 @@ func (s *session) Weaknesses(ctx context.Context) ([]string, error) {
 		if err != nil && !errors.As(err, &refusal) {
 			return err
 		}
-		note(err != nil || s.deaf.Load(), "this user may not use pub/sub: waiters poll, and a process that starts just after a flush cannot notice it")
+		note(err != nil || s.cannotSubscribe.Load(), "this user may not use pub/sub: waiters poll, and a process that starts just after a flush cannot notice it")
 
 		info := client.InfoMap(ctx)
 		if err := info.Err(); errors.As(err, &refusal) {

@@ -116,8 +116,8 @@ func (s *server) primary(ctx context.Context) (*redis.Client, error) {
 	return node.WithTimeout(timeout), nil
 }
 
-// on calls fn with the primary, and marks the errors that waiting cannot mend.
-func (s *server) on(ctx context.Context, fn func(*redis.Client) error) error {
+// withPrimary calls fn with the primary, and marks the errors that waiting cannot mend.
+func (s *server) withPrimary(ctx context.Context, fn func(*redis.Client) error) error {
 	client, err := s.primary(ctx)
 	if err == nil {
 		err = fn(client)

@@ -1,9 +1,8 @@
 package redislock
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,17 +10,15 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/joblock/joblock/internal/batch"
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 )
 
 const (
-	// renewAtLeast bounds the time between renewals whatever the lease time,
-	// so that a holder takes its lease up again well within the shortest pause.
-	renewAtLeast = 2 * time.Second
 	// subscribeWait is how long Open waits for the subscription, without which locks still work.
 	subscribeWait = time.Second
-	// deafPoll is how often a waiter asks while the session cannot subscribe.
-	deafPoll = 100 * time.Millisecond
+	// pollInterval is how often a waiter asks while the session cannot subscribe.
+	pollInterval = 100 * time.Millisecond
 )
 
 type session struct {
@@ -31,18 +28,19 @@ type session struct {
 	cfg    locker.SessionConfig
 	view   view
 
-	calls    *batch.Batcher[op, result]
-	sequence int64       // of batches; the batcher's alone
-	unsure   atomic.Bool // a batch may still be on its way
-	deaf     atomic.Bool // the subscription is refused
-	moved    atomic.Bool // the subscription may be on a former primary
+	calls           *batch.Batcher[op, result]
+	sequence        int64       // numbers the batches; only the batcher's goroutine uses it
+	sweepCursor     string      // only the sweep's goroutine uses it
+	unanswered      atomic.Bool // a batch may still be on its way
+	cannotSubscribe atomic.Bool // the subscription is refused
+	mustResubscribe atomic.Bool // the subscription may be on a former primary
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
 
 func openSession(ctx context.Context, store *Store, server *server, cfg locker.SessionConfig) (locker.Session, error) {
-	s := &session{store: store, server: server, field: "s:" + cfg.ID, cfg: cfg}
+	s := &session{store: store, server: server, field: "s:" + cfg.ID, cfg: cfg, sweepCursor: "0"}
 	// The epoch must exist before the subscription, or this session would take
 	// itself for one that has outlived the hash.
 	if _, err := s.run(ctx, 0, nil, false); err != nil {
@@ -52,95 +50,90 @@ func openSession(ctx context.Context, store *Store, server *server, cfg locker.S
 	life, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	// Until the subscription stands, a newcomer could not tell a flush from first use.
-	subscribing, settled := context.WithTimeout(ctx, subscribeWait)
-	s.background.Go(func() { s.listen(life, settled) })
-	s.background.Go(func() { s.sweep(life) })
+	subscribing, attempted := context.WithTimeout(ctx, subscribeWait)
+	s.background.Go(func() { s.listen(life, attempted) })
+	s.background.Go(func() { timing.Repeat(life, s.sweep) })
 	<-subscribing.Done()
 	return s, nil
 }
 
 func (s *session) send(ctx context.Context, calls []*batch.Call[op, result]) error {
-	ops, acked := make([]*op, len(calls)), false
+	ops := make([]op, len(calls))
+	needsAck := false
 	for i, c := range calls {
-		ops[i], acked = &c.Req, acked || !c.Req.isRelease
+		ops[i] = c.Req
+		needsAck = needsAck || c.Req.verb != "release" // a release need not survive a failover
 	}
 	s.sequence++
-	r, err := s.run(ctx, s.sequence, ops, acked)
+	r, err := s.run(ctx, s.sequence, ops, needsAck)
 	if err != nil {
-		s.unsure.Store(true)
+		s.unanswered.Store(true)
 		return err
 	}
-	for _, c := range calls {
-		if c.Res = c.Req.result; c.Req.isRelease {
+	for i, c := range calls {
+		c.Res = r.results[i]
+		if c.Req.verb == "release" {
 			c.Finish(nil)
 		}
 	}
 	return r.unacked
 }
 
+func (s *session) claimOp(verb string, c locker.Claim) op {
+	return op{verb: verb, field: "k:" + c.Key, claim: s.cfg.ClaimName(c.ID), limit: c.Limit}
+}
+
 func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
-	in, verb := quickTry, "try"
+	verb := "try"
 	if claim.Queue {
-		in, verb = quickQueue, "queue"
+		verb = "queue"
 	}
-	if claim.Limit > 1 {
-		in = general
-	}
-	r, err := s.calls.Do(ctx, s.claimOp(claim, in, verb, strconv.Itoa(claim.Limit)))
-	if err != nil {
+	r, err := s.calls.Do(ctx, s.claimOp(verb, claim))
+	switch {
+	case err != nil:
 		return locker.Answer{}, err
-	}
-	switch r.code {
-	case codeHeld:
+	case r.status == statusHeld:
 		return locker.Answer{Standing: locker.Held, Term: r.term, Fence: r.number}, nil
-	case codeBusy:
+	case r.status == statusBusy:
 		return locker.Answer{Standing: locker.Busy}, nil
-	case codePaused:
+	case r.status == statusPaused:
 		return locker.Answer{Standing: locker.Paused, RetryAfter: r.pause}, nil
+	case s.cannotSubscribe.Load():
+		r.retryAfter = min(r.retryAfter, pollInterval)
 	}
-	retry := time.Duration(r.code) * time.Millisecond
-	if s.deaf.Load() {
-		retry = min(retry, deafPoll)
-	}
-	return locker.Answer{Standing: locker.Waiting, Term: r.term, Fence: r.number, RetryAfter: retry}, nil
+	return locker.Answer{Standing: locker.Waiting, Term: r.term, Fence: r.number, RetryAfter: r.retryAfter}, nil
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
-	o := s.claimOp(claim, quickRelease, "release", "")
-	o.isRelease = true
-	_, err := s.calls.Do(ctx, o)
+	_, err := s.calls.Do(ctx, s.claimOp("release", claim))
 	return err
 }
 
 // Renew goes to the server even with no claims, to keep watch on the epoch and
 // the replicas.
 func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Renewal, error) {
-	ops := make([]*op, len(claims))
+	ops := make([]op, len(claims))
 	for i, c := range claims {
-		verb := "wait"
+		ops[i] = s.claimOp("wait", c)
+		ops[i].number = c.Fence
 		if c.Held {
-			verb = "hold"
+			ops[i].verb = "hold"
 		}
-		ops[i] = new(s.claimOp(c, general, verb, fmt.Sprint(c.Fence, c.Limit)))
 	}
-	term := locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL}
+	renewal := locker.Renewal{Term: locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL}}
 	r, err := s.run(ctx, 0, ops, len(claims) > 0)
-	if err == nil {
-		err = r.unacked
+	if err != nil || r.unacked != nil {
+		return locker.Renewal{}, cmp.Or(err, r.unacked)
 	}
-	if err != nil {
-		return locker.Renewal{}, err
-	}
-	renewal := locker.Renewal{Term: term, Next: min(s.cfg.TTL/5, renewAtLeast)}
 	for i, c := range claims {
-		code := ops[i].result.code
-		switch code {
-		case codeLost:
+		status := r.results[i].status
+		switch status {
+		case statusLost:
 			renewal.Lost = append(renewal.Lost, c.ID)
-		case codeRevoked:
+		case statusRevoked:
 			renewal.Revoked = append(renewal.Revoked, c.ID)
 		}
-		if !c.Held && (code == codeHeld || code == codeRevoked) { // in case the message was lost
+		if !c.Held && (status == statusHeld || status == statusRevoked) { // in case the message was lost
 			s.cfg.Admit(c.ID, c.Fence)
 		}
 	}
@@ -148,18 +141,15 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Rene
 }
 
 func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error) {
-	r, err := s.calls.Do(ctx, op{field: "m:" + key, order: fmt.Sprint(" mark ", max(raiseTo.UnixMicro(), 0)), section: general})
-	if err != nil {
-		return mark, now, err
+	r, err := s.calls.Do(ctx, op{verb: "mark", field: "m:" + key, number: max(raiseTo.UnixMicro(), 0)})
+	if r.number > 0 {
+		mark = time.UnixMicro(r.number)
 	}
-	if r.code > 0 {
-		mark = time.UnixMicro(r.code)
-	}
-	return mark, time.UnixMicro(r.number), nil
+	return mark, r.now, err
 }
 
 func (s *session) Revoke(ctx context.Context, key string) error {
-	_, err := s.calls.Do(ctx, op{field: "k:" + key, order: " revoke", section: general})
+	_, err := s.calls.Do(ctx, op{verb: "revoke", field: "k:" + key})
 	return err
 }
 
@@ -169,12 +159,12 @@ func (s *session) Close() error {
 	s.stop()
 	s.calls.Close()
 	s.background.Wait()
-	if s.unsure.Load() {
+	if s.unanswered.Load() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
 	defer cancel()
-	err := s.server.on(ctx, func(client *redis.Client) error {
+	err := s.server.withPrimary(ctx, func(client *redis.Client) error {
 		return client.HDel(ctx, s.server.hash, s.field).Err()
 	})
 	if err != nil {

@@ -5,47 +5,57 @@ import (
 	"time"
 )
 
-// A primary that had replicas, went unheard for doubtAfter and then has none
+// A primary that had replicas, did not answer for suspectAfter and then has none
 // may have been frozen and replaced. To the script that looks like a replica
 // which left in good order. The primary is not believed for as long as Sentinel
 // may take to demote it.
 const (
-	doubtAfter = 3 * time.Second
-	doubtFor   = 30 * time.Second
+	suspectAfter = 3 * time.Second
+	suspectFor   = 30 * time.Second
 )
+
+type serverState struct {
+	epoch, fence int64 // the highest that have been seen
+	replicated   bool
+}
 
 // A view is what a session remembers of the server between batches.
 type view struct {
-	mu           sync.Mutex
-	epoch, fence int64
-	replicated   bool
-	heard        time.Time
-	doubtUntil   time.Time
+	mu sync.Mutex
+	serverState
+	lastReply    time.Time
+	suspectUntil time.Time
 }
 
-// learn takes in a reply, and reports whether the server is in doubt.
-func (s *session) learn(r reply) bool {
+func (v *view) current() serverState {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.serverState
+}
+
+// updateView takes in a reply, and reports whether the primary may have been replaced.
+func (s *session) updateView(r reply) (suspect bool) {
 	v, now := &s.view, time.Now()
 	v.mu.Lock()
-	first, renewed := v.epoch == 0, r.epoch > v.epoch
+	isFirst, isNewEpoch := v.epoch == 0, r.epoch > v.epoch
 	switch {
-	case renewed || r.replicas > 0:
-		v.doubtUntil = time.Time{}
-	case v.replicated && now.Sub(v.heard) > doubtAfter:
-		v.doubtUntil = now.Add(doubtFor)
+	case isNewEpoch || r.replicas > 0:
+		v.suspectUntil = time.Time{}
+	case v.replicated && now.Sub(v.lastReply) > suspectAfter:
+		v.suspectUntil = now.Add(suspectFor)
 	}
-	v.epoch, v.fence = max(v.epoch, r.epoch), max(v.fence, r.fence)
-	v.replicated, v.heard = r.replicas > 0, now
-	doubted := now.Before(v.doubtUntil)
+	v.serverState = serverState{epoch: max(v.epoch, r.epoch), fence: max(v.fence, r.fence), replicated: r.replicas > 0}
+	v.lastReply = now
+	suspect = now.Before(v.suspectUntil)
 	v.mu.Unlock()
 
-	if renewed && r.pause > 0 {
+	if isNewEpoch && r.pause > 0 {
 		s.cfg.Logger.Warn("joblock: Redis has just started, been promoted or lost data, and may have forgotten running jobs; new locks wait until those have taken their leases up again",
 			"hash", s.server.hash, "pause", r.pause)
 	}
-	if renewed && !first {
+	if isNewEpoch && !isFirst {
 		s.cfg.Recheck()
-		s.moved.Store(true)
+		s.mustResubscribe.Store(true)
 	}
-	return doubted
+	return suspect
 }

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -139,10 +140,5 @@ func (r *run) abort(err error) {
 
 // pause backs off after this many earlier failures, and reports whether ctx is still live.
 func pause(ctx context.Context, failures int) bool {
-	select {
-	case <-time.After(50 * time.Millisecond << min(failures, 4)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return timing.Sleep(ctx, 50*time.Millisecond<<min(failures, 4))
 }

@@ -18,43 +18,43 @@ const (
 	opOverhead = 400
 )
 
-func (l *link) get(ctx context.Context, name string) (data []byte, stat *zk.Stat, err error) {
-	err = l.do(ctx, name, func() (err error) {
-		data, stat, err = l.conn.Get(name)
+func (z *zkSession) get(ctx context.Context, name string) (data []byte, stat *zk.Stat, err error) {
+	err = z.do(ctx, name, func() (err error) {
+		data, stat, err = z.conn.Get(name)
 		return err
 	})
 	return data, stat, err
 }
 
-func (l *link) set(ctx context.Context, name string, data []byte, version int32) (stat *zk.Stat, err error) {
-	err = l.do(ctx, name, func() (err error) {
-		stat, err = l.conn.Set(name, data, version)
+func (z *zkSession) set(ctx context.Context, name string, data []byte, version int32) (stat *zk.Stat, err error) {
+	err = z.do(ctx, name, func() (err error) {
+		stat, err = z.conn.Set(name, data, version)
 		return err
 	})
 	return stat, err
 }
 
 // children returns none for a missing node.
-func (l *link) children(ctx context.Context, name string) (children []string, err error) {
-	err = l.do(ctx, name, func() (err error) {
-		children, _, err = l.conn.Children(name)
+func (z *zkSession) children(ctx context.Context, name string) (children []string, err error) {
+	err = z.do(ctx, name, func() (err error) {
+		children, _, err = z.conn.Children(name)
 		return err
 	})
 	return children, except(err, zk.ErrNoNode)
 }
 
 // removeIfEmpty deletes a key's node, unless someone is using it again.
-func (l *link) removeIfEmpty(ctx context.Context, name string) error {
-	err := l.do(ctx, name, func() error { return l.conn.Delete(name, -1) })
+func (z *zkSession) removeIfEmpty(ctx context.Context, name string) error {
+	err := z.do(ctx, name, func() error { return z.conn.Delete(name, -1) })
 	return except(except(err, zk.ErrNoNode), zk.ErrNotEmpty)
 }
 
 // multi applies all the operations or none. If the server turned them down,
 // failed is the index of the one at fault. If it is -1 and there is an error,
 // they may have been applied.
-func (l *link) multi(ctx context.Context, about string, ops []any) (results []zk.MultiResponse, failed int, err error) {
-	err = l.do(ctx, about, func() (err error) {
-		results, err = l.conn.Multi(ops...)
+func (z *zkSession) multi(ctx context.Context, about string, ops []any) (results []zk.MultiResponse, failed int, err error) {
+	err = z.do(ctx, about, func() (err error) {
+		results, err = z.conn.Multi(ops...)
 		return err
 	})
 	for i, r := range results {
@@ -65,6 +65,7 @@ func (l *link) multi(ctx context.Context, about string, ops []any) (results []zk
 	return results, -1, err
 }
 
+// except returns err, unless it is the expected one.
 func except(err, expected error) error {
 	if errors.Is(err, expected) {
 		return nil
@@ -91,8 +92,10 @@ func split[T any](items []T, size func(T) int) (runs [][]T) {
 	start, total := 0, 0
 	for i, item := range items {
 		n := size(item)
-		if total += n; total > maxMulti && i > start {
-			runs, start, total = append(runs, items[start:i]), i, n
+		total += n
+		if total > maxMulti && i > start {
+			runs = append(runs, items[start:i])
+			start, total = i, n
 		}
 	}
 	if start < len(items) {

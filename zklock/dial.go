@@ -13,64 +13,64 @@ import (
 // a second, would use up much of the outage that a lease can survive.
 const redialAfter = 100 * time.Millisecond
 
-// Init, Len, Next and Connected make a link a [zk.HostProvider].
-func (l *link) Init([]string) error { return nil }
-func (l *link) Len() int            { return len(l.addrs) }
-func (l *link) Connected()          {}
+// Init, Len, Next and Connected make a zkSession a [zk.HostProvider].
+func (z *zkSession) Init([]string) error { return nil }
+func (z *zkSession) Len() int            { return len(z.addrs) }
+func (z *zkSession) Connected()          {}
 
 // Next sets retryStart when the client is to fail its unsent calls, or to stop:
 // it does either only then.
-func (l *link) Next() (server string, retryStart bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (z *zkSession) Next() (server string, retryStart bool) {
+	z.mu.Lock()
+	defer z.mu.Unlock()
 	select {
-	case <-l.closed:
+	case <-z.closed:
 		retryStart = true
 	default:
-		retryStart, l.flush = l.flush, false
+		retryStart, z.failUnsent = z.failUnsent, false
 	}
-	l.next++
-	return l.addrs[l.next%len(l.addrs)], retryStart
+	z.next++
+	return z.addrs[z.next%len(z.addrs)], retryStart
 }
 
-func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, error) {
-	l.mu.Lock()
-	l.hangUp()          // the client leaves it open after an expiry
-	if l.granted == 0 { // no lease is at stake yet, and a first TLS handshake can be slow
+func (z *zkSession) dial(network, address string, timeout time.Duration) (net.Conn, error) {
+	z.mu.Lock()
+	z.closeSocketLocked() // the client leaves it open after an expiry
+	if z.granted == 0 {   // no lease is at stake yet, and a first TLS handshake can be slow
 		timeout = handshakeTimeout
 	}
-	expired, tired := l.expired, l.failures > 0 && l.failures%len(l.addrs) == 0
-	l.mu.Unlock()
+	expired, triedAll := z.expired, z.failures > 0 && z.failures%len(z.addrs) == 0
+	z.mu.Unlock()
 	if expired {
-		<-l.closed
+		<-z.closed
 		return nil, zk.ErrSessionExpired
 	}
-	if tired {
+	if triedAll {
 		select {
 		case <-time.After(redialAfter):
-		case <-l.closed:
+		case <-z.closed:
 			return nil, zk.ErrClosing
 		}
 	}
 
-	socket, err := l.store.dialer(network, address, timeout)
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	socket, err := z.store.dialer(network, address, timeout)
+	z.mu.Lock()
+	defer z.mu.Unlock()
 	if err != nil {
-		l.failures, l.lastErr = l.failures+1, err
-		l.announce()
+		z.failures, z.lastErr = z.failures+1, err
+		z.notifyLocked()
 		return nil, err
 	}
-	l.socket = socket
+	z.socket = socket
 	select {
-	case <-l.closed:
-		l.hangUp()
+	case <-z.closed:
+		z.closeSocketLocked()
 	default:
 	}
-	if l.lapse(time.Now()) {
-		return farewell{socket, l}, nil
+	if z.checkLapsed(time.Now()) {
+		return closingConn{socket, z}, nil
 	}
-	return &handshake{Conn: socket, link: l, sent: time.Now()}, nil
+	return &handshake{Conn: socket, session: z, sent: time.Now()}, nil
 }
 
 // A handshake is a connection that reads the granted timeout out of the
@@ -78,9 +78,9 @@ func (l *link) dial(network, address string, timeout time.Duration) (net.Conn, e
 // for that reply, which the client sets at several session timeouts.
 type handshake struct {
 	net.Conn
-	link  *link
-	sent  time.Time
-	reply []byte // length, protocol version, timeout in milliseconds, session ID
+	session *zkSession
+	sent    time.Time
+	reply   []byte // length, protocol version, timeout in milliseconds, session ID
 }
 
 const (
@@ -106,48 +106,48 @@ func (h *handshake) Read(p []byte) (int, error) {
 			return 0, zk.ErrUnknown
 		}
 	}
-	if len(h.reply) < replyHead || binary.BigEndian.Uint64(h.reply[12:]) == 0 { // no session: it has expired
+	if len(h.reply) < replyHead || binary.BigEndian.Uint64(h.reply[12:]) == 0 { // a session ID of 0 means that it has expired
 		return n, err
 	}
 	timeout := time.Duration(int32(binary.BigEndian.Uint32(h.reply[8:]))) * time.Millisecond
 	if timeout <= 0 {
 		return 0, zk.ErrUnknown
 	}
-	h.link.mu.Lock()
-	defer h.link.mu.Unlock()
-	h.link.grant(timeout, h.sent)
+	h.session.mu.Lock()
+	defer h.session.mu.Unlock()
+	h.session.grant(timeout, h.sent)
 	return n, err
 }
 
-// A farewell is the connection of a lapsed session. It follows the request to
+// A closingConn is the connection of a lapsed session. It follows the request to
 // resume the session with one to close it, which frees its keys at once. The
 // client would wait for the reply first, and if replies are being lost, each
 // attempt would only renew the session.
-type farewell struct {
+type closingConn struct {
 	net.Conn
-	link *link
+	session *zkSession
 }
 
 // closeSession is a whole request: its length, its number and operation -11.
 const closeSession = "\x00\x00\x00\x08" + "\x00\x00\x00\x01" + "\xff\xff\xff\xf5"
 
-func (f farewell) Write(p []byte) (int, error) {
-	n, err := f.Conn.Write(p)
+func (c closingConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
 	if err == nil {
-		_, err = io.WriteString(f.Conn, closeSession)
+		_, err = io.WriteString(c.Conn, closeSession)
 	}
 	return n, err
 }
 
 // Read waits for the server to hang up, and gives the client nothing.
-func (f farewell) Read([]byte) (int, error) {
-	if err := f.SetReadDeadline(time.Now().Add(handshakeTimeout)); err != nil {
+func (c closingConn) Read([]byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(handshakeTimeout)); err != nil {
 		return 0, err
 	}
-	if answered, _ := io.Copy(io.Discard, f.Conn); answered > 0 { // a server without a quorum says nothing
-		f.link.mu.Lock()
-		defer f.link.mu.Unlock()
-		f.link.expired = true
+	if answered, _ := io.Copy(io.Discard, c.Conn); answered > 0 { // a server without a quorum says nothing
+		c.session.mu.Lock()
+		defer c.session.mu.Unlock()
+		c.session.expired = true
 	}
 	return 0, io.EOF
 }

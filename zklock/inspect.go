@@ -3,6 +3,7 @@ package zklock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -15,25 +16,25 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// syncedLink returns a link whose reads see all that was written before.
-func (s *session) syncedLink(ctx context.Context) (*link, error) {
-	l, err := s.currentLink()
+// syncedZKSession returns a zkSession whose reads see all that was written before.
+func (s *session) syncedZKSession(ctx context.Context) (*zkSession, error) {
+	z, err := s.currentZKSession()
 	if err != nil {
 		return nil, err
 	}
-	return l, s.catchUp(ctx, l)
+	return z, s.sync(ctx, z)
 }
 
 func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, error) {
-	l, err := s.syncedLink(ctx)
+	z, err := s.syncedZKSession(ctx)
 	if err != nil {
 		return nil, err
 	}
-	_, locks, err := l.get(ctx, s.layout.locks)
+	_, locks, err := z.get(ctx, s.layout.locks)
 	if err != nil {
 		return nil, except(err, zk.ErrNoNode)
 	}
-	names, err := l.children(ctx, s.layout.locks)
+	names, err := z.children(ctx, s.layout.locks)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +44,7 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 	var mu sync.Mutex
 	var entries []locker.Entry
 	err = forEach(names, func(name string) error {
-		found, err := s.listKey(ctx, l, name, fenceBase(locks))
+		found, err := s.listKey(ctx, z, name, fenceBase(locks))
 		mu.Lock()
 		defer mu.Unlock()
 		entries = append(entries, found...)
@@ -52,31 +53,31 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 	return entries, err
 }
 
-func (s *session) listKey(ctx context.Context, l *link, name string, base int64) ([]locker.Entry, error) {
+func (s *session) listKey(ctx context.Context, z *zkSession, name string, base int64) ([]locker.Entry, error) {
 	key, err := url.PathUnescape(name)
 	if err != nil {
 		return nil, fmt.Errorf("the node %q is not a key's: %w", name, err)
 	}
 	name = s.layout.locks + "/" + name
-	children, err := l.children(ctx, name)
+	children, err := z.children(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	line := newLine(children)
 	entries := make([]locker.Entry, 0, len(line.places))
-	for i, p := range line.places {
-		e := locker.Entry{Key: key, Limit: p.limit, Held: i < line.holders}
+	for _, p := range line.places {
+		e := locker.Entry{Key: key, Limit: p.limit, Held: p.held}
 		e.Session, _, _ = strings.Cut(p.name, ".")
 		if e.Held {
-			data, stat, err := l.get(ctx, name+"/"+p.name)
-			if err != nil {
-				if err = except(err, zk.ErrNoNode); err != nil {
-					return nil, err
-				}
+			data, stat, err := z.get(ctx, name+"/"+p.name)
+			if errors.Is(err, zk.ErrNoNode) {
 				continue
+			} else if err != nil {
+				return nil, err
 			}
 			r := decode(data)
-			e.Holder, e.Revoked, e.Fence, e.Since = r.holder, r.revoked, base+stat.Czxid, time.UnixMilli(cmp.Or(r.since, stat.Ctime))
+			e.Holder, e.Revoked = r.holder, r.revoked
+			e.Fence, e.Since = base+stat.Czxid, time.UnixMilli(cmp.Or(r.since, stat.Ctime))
 		}
 		entries = append(entries, e)
 	}
@@ -84,28 +85,28 @@ func (s *session) listKey(ctx context.Context, l *link, name string, base int64)
 }
 
 func (s *session) Revoke(ctx context.Context, key string) error {
-	l, err := s.syncedLink(ctx)
+	z, err := s.syncedZKSession(ctx)
 	if err != nil {
 		return err
 	}
 	name := s.layout.key(key)
-	children, err := l.children(ctx, name)
+	children, err := z.children(ctx, name)
 	if err != nil {
 		return err
 	}
-	line := newLine(children)
-	return forEach(line.places[:line.holders], func(p place) error {
-		_, err := l.edit(ctx, name+"/"+p.name, func(r *record) { r.revoked = true })
+	holders := slices.DeleteFunc(newLine(children).places, func(p place) bool { return !p.held })
+	return forEach(holders, func(p place) error {
+		_, err := z.edit(ctx, name+"/"+p.name, func(r *record) { r.revoked = true })
 		return err
 	})
 }
 
 func (s *session) Weaknesses(context.Context) ([]string, error) {
-	l, err := s.currentLink()
+	z, err := s.currentZKSession()
 	if err != nil {
 		return nil, err
 	}
-	switch granted := l.term().TTL; {
+	switch granted := z.term().TTL; {
 	case granted < s.cfg.TTL.Truncate(time.Millisecond):
 		return []string{fmt.Sprintf("maxSessionTimeout cuts the lease time from %v to %v: jobs survive only shorter outages", s.cfg.TTL, granted)}, nil
 	case granted > s.cfg.TTL:

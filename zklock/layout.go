@@ -12,7 +12,6 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/joblock/joblock/internal/line"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -32,7 +31,7 @@ func newLayout(root string, authenticated bool) layout {
 	return l
 }
 
-func (t layout) key(key string) string { return t.locks + "/" + escape(key) }
+func (l layout) key(key string) string { return l.locks + "/" + escape(key) }
 
 // fenceBase is added to a claim's zxid to make its fence: when the locks node
 // was made, in microseconds. Zxids start again on an ensemble that has lost its
@@ -40,32 +39,32 @@ func (t layout) key(key string) string { return t.locks + "/" + escape(key) }
 func fenceBase(locks *zk.Stat) int64 { return locks.Ctime * 1000 }
 
 // ensure creates what is missing, and checks the stored format.
-func (t layout) ensure(ctx context.Context, l *link) error {
+func (l layout) ensure(ctx context.Context, z *zkSession) error {
 	for {
-		stored, _, err := l.get(ctx, t.format)
+		stored, _, err := z.get(ctx, l.format)
 		if err == nil && string(stored) != format {
 			return fmt.Errorf("%w: the locks are stored in format %q, and this release reads format %s", locker.ErrRefused, stored, format)
 		}
 		if !errors.Is(err, zk.ErrNoNode) {
 			return err
 		}
-		if err := t.create(ctx, l, t.format, []byte(format)); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+		if err := except(l.create(ctx, z, l.format, []byte(format)), zk.ErrNodeExists); err != nil {
 			return err
 		}
 	}
 }
 
 // create makes a persistent node, and any that are missing above it.
-func (t layout) create(ctx context.Context, l *link, name string, data []byte) error {
+func (l layout) create(ctx context.Context, z *zkSession, name string, data []byte) error {
 	for {
-		err := l.do(ctx, name, func() error {
-			_, err := l.conn.Create(name, data, zk.FlagPersistent, t.acl)
+		err := z.do(ctx, name, func() error {
+			_, err := z.conn.Create(name, data, zk.FlagPersistent, l.acl)
 			return err
 		})
 		if !errors.Is(err, zk.ErrNoNode) {
 			return err
 		}
-		if err := t.create(ctx, l, path.Dir(name), nil); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+		if err := except(l.create(ctx, z, path.Dir(name), nil), zk.ErrNodeExists); err != nil {
 			return err
 		}
 	}
@@ -78,7 +77,8 @@ func escape(key string) string {
 	const hex = "0123456789ABCDEF"
 	name := make([]byte, 0, len(key))
 	for i, c := range []byte(key) {
-		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' || c == '_' || c == ':' || c == '.' && i > 0 {
+		isLetterOrDigit := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		if isLetterOrDigit || c == '-' || c == '_' || c == ':' || c == '.' && i > 0 {
 			name = append(name, c)
 		} else {
 			name = append(name, '%', hex[c>>4], hex[c&15])
@@ -92,6 +92,7 @@ type place struct {
 	name     string
 	limit    int
 	sequence int64
+	held     bool
 }
 
 func parsePlace(name string) (p place, ok bool) {
@@ -105,8 +106,8 @@ func parsePlace(name string) (p place, ok bool) {
 
 // A keyLine is a key's nodes in order.
 type keyLine struct {
-	places  []place
-	holders int
+	locker.Line
+	places []place
 }
 
 // newLine passes over children that are not claims.
@@ -118,7 +119,11 @@ func newLine(children []string) keyLine {
 		}
 	}
 	slices.SortFunc(places, func(a, b place) int { return cmp.Compare(a.sequence, b.sequence) })
-	return keyLine{places: places, holders: line.Holders(places, func(p place) int { return p.limit })}
+	line := keyLine{places: places}
+	for i := range places {
+		places[i].held = line.Add(places[i].limit)
+	}
+	return line
 }
 
 // A record is the data of a claim's node.
@@ -145,13 +150,14 @@ func decode(data []byte) record {
 
 // edit changes a claim's record. It returns the version that the node has while
 // it is not revoked, or 0. A node that is gone is no error.
-func (l *link) edit(ctx context.Context, name string, change func(*record)) (version int32, err error) {
+func (z *zkSession) edit(ctx context.Context, name string, change func(*record)) (version int32, err error) {
 	for {
-		data, stat, err := l.get(ctx, name)
+		data, stat, err := z.get(ctx, name)
 		if err == nil {
 			r := decode(data)
 			change(&r)
-			if stat, err = l.set(ctx, name, r.encode(), stat.Version); err == nil && !r.revoked {
+			stat, err = z.set(ctx, name, r.encode(), stat.Version)
+			if err == nil && !r.revoked {
 				return stat.Version, nil
 			}
 		}

@@ -38,6 +38,6 @@ func TestLineIsInOrderOfSequenceAndHasOnlyClaims(t *testing.T) {
 		names = append(names, p.name)
 	}
 	assert.Equal(t, []string{"D.2-2-0000000003", "C.9-2-0000000010", "B.1-1-0000000012", "A.1-3--2147483648"}, names)
-	assert.Equal(t, 2, l.holders)
+	assert.Equal(t, 2, slices.IndexFunc(l.places, func(p place) bool { return !p.held }))
 	assert.Equal(t, 3, slices.IndexFunc(l.places, place.overflows))
 }

@@ -24,22 +24,22 @@ func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark
 }
 
 func (s *session) sendMarks(ctx context.Context, calls []*batch.Call[markOp, time.Time]) error {
-	l, err := s.syncedLink(ctx) // the last holder may have used another server
+	z, err := s.syncedZKSession(ctx) // the last holder may have used another server
 	if err != nil {
 		return err
 	}
 	return forEach(calls, func(c *batch.Call[markOp, time.Time]) (err error) {
-		c.Res, err = s.mark(ctx, l, s.layout.marks+"/"+escape(c.Req.key), c.Req.raiseTo)
+		c.Res, err = s.mark(ctx, z, s.layout.marks+"/"+escape(c.Req.key), c.Req.raiseTo)
 		c.Finish(err)
 		return nil
 	})
 }
 
-func (s *session) mark(ctx context.Context, l *link, name string, raiseTo time.Time) (time.Time, error) {
+func (s *session) mark(ctx context.Context, z *zkSession, name string, raiseTo time.Time) (time.Time, error) {
 	raised := strconv.AppendInt(nil, raiseTo.UnixMicro(), 10)
 	for {
 		var mark time.Time
-		data, stat, err := l.get(ctx, name)
+		data, stat, err := z.get(ctx, name)
 		exists := err == nil
 		if exists {
 			micros, err := strconv.ParseInt(string(data), 10, 64)
@@ -48,13 +48,14 @@ func (s *session) mark(ctx context.Context, l *link, name string, raiseTo time.T
 			}
 			mark = time.UnixMicro(micros)
 		}
-		if err = except(err, zk.ErrNoNode); err != nil || !raiseTo.After(mark) {
+		err = except(err, zk.ErrNoNode)
+		if err != nil || !raiseTo.After(mark) {
 			return mark, err
 		}
 		if exists {
-			_, err = l.set(ctx, name, raised, stat.Version)
+			_, err = z.set(ctx, name, raised, stat.Version)
 		} else {
-			err = s.layout.create(ctx, l, name, raised)
+			err = s.layout.create(ctx, z, name, raised)
 		}
 		if !errors.Is(err, zk.ErrBadVersion) && !errors.Is(err, zk.ErrNodeExists) && !errors.Is(err, zk.ErrNoNode) {
 			return raiseTo, err

@@ -9,119 +9,126 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/joblock/joblock/internal/batch"
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 )
 
-// A session outlives ZooKeeper's own: it replaces a link that has died.
+// A session is a [locker.Session]. It outlives ZooKeeper's own, by replacing a zkSession that has died.
 type session struct {
 	store  *Store
 	addrs  []string
 	layout layout
 	cfg    locker.SessionConfig
 
-	clerk *clerk
-	calls *batch.Batcher[op, locker.Answer]
-	marks *batch.Batcher[markOp, time.Time]
+	worker *batchWorker
+	calls  *batch.Batcher[op, locker.Answer]
+	marks  *batch.Batcher[markOp, time.Time]
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
 
 	// mu is taken by the client's event loop, so no call is made under it.
 	mu      sync.Mutex
-	link    *link
+	current *zkSession
 	closed  bool
-	made    map[locker.ClaimID]made // the link's nodes
-	watches map[string]watch        // the link's watches, by path
+	created map[locker.ClaimID]createdNode // the zkSession's nodes
+	watches map[string]watch               // the zkSession's watches, by path
 	clock   struct{ server, local time.Time }
 }
 
-// made is what the heartbeat needs to know of a claim's node.
-type made struct {
+// A createdNode is what the heartbeat needs to know of a claim's node.
+type createdNode struct {
 	path    string
 	fence   int64
-	version int32 // any other may mean that it is revoked
+	version int32 // if the node has another, it may have been revoked
 }
 
 func openSession(ctx context.Context, store *Store, addrs []string, root string, cfg locker.SessionConfig) (locker.Session, error) {
 	s := &session{store: store, addrs: addrs, layout: newLayout(root, len(store.auth) > 0), cfg: cfg}
-	s.clerk = newClerk(s)
-	s.calls = batch.New(cfg.Timeout, s.clerk.send)
+	s.worker = newBatchWorker(s)
+	s.calls = batch.New(cfg.Timeout, s.worker.send)
 	s.marks = batch.New(cfg.Timeout, s.sendMarks)
 	life, stop := context.WithCancel(context.Background())
 	s.stop = stop
 
-	l, err := s.currentLink()
+	z, err := s.currentZKSession()
 	if err == nil {
-		err = s.prepare(ctx, l)
+		err = s.prepare(ctx, z)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.background.Go(func() { s.sweep(life) })
+	s.background.Go(func() { timing.Repeat(life, s.sweep) })
 	return s, nil
 }
 
 // prepare makes the layout, and with one write tests the rights and reads the clock.
-func (s *session) prepare(ctx context.Context, l *link) error {
-	if err := s.layout.ensure(ctx, l); err != nil {
+func (s *session) prepare(ctx context.Context, z *zkSession) error {
+	if err := s.layout.ensure(ctx, z); err != nil {
 		return err
 	}
 	for {
-		stat, err := l.set(ctx, s.layout.locks, nil, -1)
+		sent := time.Now()
+		stat, err := z.set(ctx, s.layout.locks, nil, -1)
 		if err == nil {
-			s.noteClock(stat)
+			s.recordClock(stat, sent)
 		}
 		if !errors.Is(err, zk.ErrNoNode) {
 			return err
 		}
-		if err := except(s.layout.create(ctx, l, s.layout.locks, nil), zk.ErrNodeExists); err != nil {
+		if err := except(s.layout.create(ctx, z, s.layout.locks, nil), zk.ErrNodeExists); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *session) currentLink() (*link, error) {
+func (s *session) currentZKSession() (*zkSession, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, zk.ErrClosing
 	}
-	if s.link != nil && !s.link.dead() {
-		return s.link, nil
+	if s.current != nil && !s.current.dead() {
+		return s.current, nil
 	}
-	l, err := newLink(s.store, s.addrs, s.cfg, s.onEvent)
+	z, err := newZKSession(s.store, s.addrs, s.cfg, s.onEvent)
 	if err != nil {
 		return nil, err
 	}
-	if s.link != nil {
-		s.background.Go(s.link.close)
+	if s.current != nil {
+		s.background.Go(s.current.close)
 	}
-	s.link, s.made, s.watches = l, map[locker.ClaimID]made{}, map[string]watch{}
-	return l, nil
+	s.current, s.created, s.watches = z, map[locker.ClaimID]createdNode{}, map[string]watch{}
+	return z, nil
 }
 
-// catchUp has the reads after it see all that was written before, through
+// sync has the reads after it see all that was written before, through
 // whichever server. It commits a check, for a leader that has been cut off and
 // replaced still answers a sync.
-func (s *session) catchUp(ctx context.Context, l *link) error {
-	_, _, err := l.multi(ctx, s.layout.locks, []any{&zk.CheckVersionRequest{Path: s.layout.locks, Version: -1}})
+func (s *session) sync(ctx context.Context, z *zkSession) error {
+	_, _, err := z.multi(ctx, s.layout.locks, []any{&zk.CheckVersionRequest{Path: s.layout.locks, Version: -1}})
 	return except(err, zk.ErrNoNode)
 }
 
-// ifCurrent runs fn under mu, unless l has been replaced.
-func (s *session) ifCurrent(l *link, fn func()) {
+// ifCurrent runs fn under mu, unless z has been replaced.
+func (s *session) ifCurrent(z *zkSession, fn func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.link == l {
+	if s.current == z {
 		fn()
 	}
 }
 
-// noteClock takes the leader's time from a write that has just returned.
-func (s *session) noteClock(stat *zk.Stat) {
+// recordClock learns the leader's time from a write. The leader stamps one soon
+// after it is sent, and long before it answers. So each sample runs a little
+// ahead, and of the last minute's the one that is least ahead is kept.
+func (s *session) recordClock(stat *zk.Stat, sent time.Time) {
+	stamped, expected := time.UnixMilli(stat.Mtime), s.serverTime(sent)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.clock.server, s.clock.local = time.UnixMilli(stat.Mtime), time.Now()
+	if stamped.Before(expected) || sent.Sub(s.clock.local) > time.Minute {
+		s.clock.server, s.clock.local = stamped, sent
+	}
 }
 
 func (s *session) serverTime(at time.Time) time.Time {
@@ -135,15 +142,10 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
-	release := op{kind: opRelease, Claim: claim}
-	_, err := s.calls.Do(ctx, release)
-	if ctx.Err() != nil { // the clerk must hear of it: a node lasts as long as the session
-		s.calls.Go(release)
-	}
-	return err
+	return s.calls.DoEventually(ctx, op{kind: opRelease, Claim: claim}) // a node lasts as long as the session
 }
 
-// Close ends the link first, as that is what interrupts its calls.
+// Close ends the zkSession first, as that is what interrupts its calls.
 func (s *session) Close() error {
 	s.stop()
 	ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout/4)
@@ -151,15 +153,15 @@ func (s *session) Close() error {
 	_, _ = s.calls.Do(ctx, op{kind: opFinish}) // the sweep takes what this leaves
 
 	s.mu.Lock()
-	l := s.link
+	z := s.current
 	s.closed = true
 	s.mu.Unlock()
-	if l != nil {
-		l.close()
+	if z != nil {
+		z.close()
 	}
 	s.calls.Close()
 	s.marks.Close()
-	s.clerk.alarm.Stop()
+	s.worker.deferredTimer.Stop()
 	s.background.Wait()
 	return nil
 }

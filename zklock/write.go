@@ -5,33 +5,34 @@ import (
 	"errors"
 	"path"
 	"strconv"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/joblock/joblock/locker"
 )
 
-// maxPerDir keeps one key's share of a multi under maxMulti, at the longest key.
-const maxPerDir = 100
+// maxOpsPerKey keeps one key's share of a multi under maxMulti, at the longest key.
+const maxOpsPerKey = 100
 
 // A change is one key's share of a multi.
 type change struct {
-	*dir
-	deletes, creates []*node
+	*keyState
+	deletes, creates []*claimState
 }
 
 func (c change) size() int { return (len(c.deletes) + len(c.creates) + 1) * (len(c.path) + opOverhead) }
 
-func (k *clerk) plan(d *dir) change {
-	c := change{dir: d}
-	for _, n := range d.nodes {
+func (w *batchWorker) plan(k *keyState) change {
+	c := change{keyState: k}
+	for _, n := range k.nodes {
 		switch {
-		case n.unsure || len(c.deletes)+len(c.creates) == maxPerDir:
+		case n.unconfirmed || len(c.deletes)+len(c.creates) == maxOpsPerKey: // left for a later round
 		case n.unwanted && n.name == "":
-			k.gone(d, n)
+			w.markAbsent(k, n)
 		case n.unwanted:
 			c.deletes = append(c.deletes, n)
-		case n.name != "" || len(n.tries) == 0:
+		case n.name != "" || len(n.tries) == 0: // nothing to create
 		case n.limit > 1 || len(c.creates) == 0: // a multi has one zxid, and an exclusive claim needs its own
 			c.creates = append(c.creates, n)
 		}
@@ -40,21 +41,21 @@ func (k *clerk) plan(d *dir) change {
 }
 
 // write sends all the keys' changes in one multi. That is all or nothing, so
-// when one key spoils it, each goes by itself.
-func (k *clerk) write(ctx context.Context, dirs []*dir) {
+// when one key makes it fail, each goes by itself.
+func (w *batchWorker) write(ctx context.Context, keys []*keyState) {
 	var changes []change
-	for _, d := range dirs {
-		if d.err == nil {
-			if c := k.plan(d); len(c.deletes)+len(c.creates) > 0 {
+	for _, k := range keys {
+		if k.err == nil {
+			if c := w.plan(k); len(c.deletes)+len(c.creates) > 0 {
 				changes = append(changes, c)
 			}
 		}
 	}
 	for _, run := range split(changes, change.size) {
-		if culprit := k.commit(ctx, run); culprit != nil {
+		if atFault := w.commit(ctx, run); atFault != nil {
 			_ = forEach(run, func(c change) error {
-				if c.dir != culprit { // the next round knows better
-					k.commit(ctx, []change{c})
+				if c.keyState != atFault { // that one is planned again in the next round
+					w.commit(ctx, []change{c})
 				}
 				return nil
 			})
@@ -62,35 +63,37 @@ func (k *clerk) write(ctx context.Context, dirs []*dir) {
 	}
 }
 
-// commit returns the dir on whose account the server turned the multi down.
-func (k *clerk) commit(ctx context.Context, changes []change) (culprit *dir) {
+// commit returns the key whose operation made the server refuse the multi, if one did.
+func (w *batchWorker) commit(ctx context.Context, changes []change) (atFault *keyState) {
 	var ops []any
-	var owners []*dir
-	var creator *dir
-	data := record{holder: k.cfg.Holder}.encode()
+	var owners []*keyState
+	var creator *keyState
+	data := record{holder: w.cfg.Holder}.encode()
 	for _, c := range changes {
-		ops = k.appendOps(ops, c, data)
+		ops = w.appendOps(ops, c, data)
 		for len(owners) < len(ops) {
-			owners = append(owners, c.dir)
+			owners = append(owners, c.keyState)
 		}
 		if len(c.creates) > 0 {
-			creator = c.dir
+			creator = c.keyState
 		}
 	}
 	if creator != nil { // a create does not return its zxid, which makes the fence
-		ops, owners = append(ops, &zk.SetDataRequest{Path: k.layout.locks, Version: -1}), append(owners, creator)
+		ops = append(ops, &zk.SetDataRequest{Path: w.layout.locks, Version: -1})
+		owners = append(owners, creator)
 	}
 
-	results, failed, err := k.link.multi(ctx, k.layout.locks, ops)
+	sent := time.Now()
+	results, failed, err := w.zkSession.multi(ctx, w.layout.locks, ops)
 	switch {
 	case failed >= 0:
-		owners[failed].err = k.correct(ctx, owners[failed], ops[failed], err)
+		owners[failed].err = w.correctState(ctx, owners[failed], ops[failed], err)
 		return owners[failed]
 	case err != nil:
 		for _, c := range changes {
 			c.err = err
 			for _, n := range c.creates {
-				n.unsure = true
+				n.unconfirmed = true
 			}
 		}
 		return nil
@@ -98,17 +101,17 @@ func (k *clerk) commit(ctx context.Context, changes []change) (culprit *dir) {
 
 	stat := results[len(results)-1].Stat
 	if creator != nil {
-		k.noteClock(stat)
+		w.recordClock(stat, sent)
 	}
 	for _, c := range changes {
-		results = k.applied(c, results, stat)
+		results = w.applyResults(c, results, stat)
 	}
 	return nil
 }
 
 // appendOps does not make the key's node a container: the client fails on the
 // reply to one in a multi, and the server reaps only 10,000 a minute.
-func (k *clerk) appendOps(ops []any, c change, data []byte) []any {
+func (w *batchWorker) appendOps(ops []any, c change, data []byte) []any {
 	for _, n := range c.deletes {
 		ops = append(ops, &zk.DeleteRequest{Path: c.path + "/" + n.name, Version: -1})
 	}
@@ -118,59 +121,60 @@ func (k *clerk) appendOps(ops []any, c change, data []byte) []any {
 	if c.exists { // for the count of its children
 		ops = append(ops, &zk.SetDataRequest{Path: c.path, Version: -1})
 	} else {
-		ops = append(ops, &zk.CreateRequest{Path: c.path, Acl: k.layout.acl, Flags: zk.FlagPersistent})
+		ops = append(ops, &zk.CreateRequest{Path: c.path, Acl: w.layout.acl, Flags: zk.FlagPersistent})
 	}
 	for _, n := range c.creates {
-		name := c.path + "/" + n.owner + "-" + strconv.Itoa(n.limit) + "-"
-		ops = append(ops, &zk.CreateRequest{Path: name, Data: data, Acl: k.layout.acl, Flags: zk.FlagEphemeralSequential})
+		name := c.path + "/" + n.claimName + "-" + strconv.Itoa(n.limit) + "-"
+		ops = append(ops, &zk.CreateRequest{Path: name, Data: data, Acl: w.layout.acl, Flags: zk.FlagEphemeralSequential})
 	}
 	return ops
 }
 
-// applied takes in one change's results, and returns the rest.
-func (k *clerk) applied(c change, results []zk.MultiResponse, stat *zk.Stat) []zk.MultiResponse {
+// applyResults takes in one change's results, and returns the rest.
+func (w *batchWorker) applyResults(c change, results []zk.MultiResponse, stat *zk.Stat) []zk.MultiResponse {
 	for _, n := range c.deletes {
-		k.gone(c.dir, n)
+		w.markAbsent(c.keyState, n)
 	}
-	if results = results[len(c.deletes):]; len(c.creates) == 0 {
+	results = results[len(c.deletes):]
+	if len(c.creates) == 0 {
 		return results
 	}
-	alone := results[0].Stat == nil || results[0].Stat.NumChildren == 0
-	c.busy = !alone
+	c.busy = results[0].Stat != nil && results[0].Stat.NumChildren > 0
+	var line locker.Line // if the key was free, the new nodes are all of it
 	for i, n := range c.creates {
 		name := path.Base(results[1+i].String)
-		k.exists(c.dir, n, name, fenceBase(stat)+stat.Mzxid)
+		w.markCreated(c.keyState, n, name, fenceBase(stat)+stat.Mzxid)
 		p, _ := parsePlace(name)
-		if alone = alone && i < n.limit && !p.overflows(); alone {
-			k.answer(n, locker.Held)
+		if !c.busy && line.Add(n.limit) && !p.overflows() {
+			w.answer(n, locker.Held)
 		} else {
-			c.look = true
+			c.needsRefresh = true
 		}
 	}
 	return results[1+len(c.creates):]
 }
 
-// correct learns from a refused operation. It returns an error unless another
-// round can do better.
-func (k *clerk) correct(ctx context.Context, d *dir, failed any, err error) error {
+// correctState updates what is known from an operation that the server refused.
+// It returns an error unless another round can do better.
+func (w *batchWorker) correctState(ctx context.Context, k *keyState, failed any, err error) error {
 	if errors.Is(err, zk.ErrNodeExists) {
-		d.exists, d.busy = true, true
+		k.exists, k.busy = true, true
 		return nil
 	}
 	if !errors.Is(err, zk.ErrNoNode) {
 		return err
 	}
 	if del, ok := failed.(*zk.DeleteRequest); ok {
-		for _, n := range d.nodes {
+		for _, n := range k.nodes {
 			if n.name == path.Base(del.Path) {
-				k.gone(d, n)
+				w.markAbsent(k, n)
 			}
 		}
 		return nil
 	}
-	if d.exists {
-		d.exists, d.busy = false, false
+	if k.exists {
+		k.exists, k.busy = false, false
 		return nil
 	}
-	return k.prepare(ctx, k.link) // someone has deleted the layout
+	return w.prepare(ctx, w.zkSession) // someone has deleted the layout
 }

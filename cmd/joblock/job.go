@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/joblock/joblock/cmd/joblock/internal/group"
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -129,12 +130,7 @@ func (j *job) outcome(exit group.Exit, err error) error {
 // announce says whom the job is waiting for, unless that is the run that
 // started this one, which would never let go.
 func (j *job) announce(waiting context.Context, c *connection, abandon context.CancelCauseFunc) {
-	for delay := announceAfter; ; delay = min(2*delay, time.Minute) {
-		select {
-		case <-waiting.Done():
-			return
-		case <-time.After(delay):
-		}
+	for delay := announceAfter; timing.Sleep(waiting, delay); delay = min(2*delay, time.Minute) {
 		leases, _ := c.holders(waiting, j.key) // the Locker logs an outage
 		if len(leases) == 0 || waiting.Err() != nil {
 			continue

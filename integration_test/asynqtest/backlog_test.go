@@ -355,3 +355,32 @@ func TestCollapseRunsEveryTaskOnAStockServer(t *testing.T) {
 	f.awaitEmptyQueue()
 	f.assertClean()
 }
+
+func TestCollapseDoesNotCountOnATaskThatMayGiveUp(t *testing.T) {
+	onEachRedis(t, func(_ *testing.T, f *fleet) {
+		release := f.holdHot()
+		f.start(lockServer, f.config(), asynqlock.Collapse(f.open(), asynqlock.Key("hot")))
+		f.enqueue(1, "rebuild", 0, asynq.Deadline(time.Now().Add(3*time.Second)), asynq.MaxRetry(0))
+		f.await("the first had arrived", func() bool { s := f.stats(); return s.Scheduled+s.Archived == 1 })
+		f.enqueue(1, "rebuild", 0)
+		f.await("the first had given up", func() bool { return f.stats().Archived == 1 })
+		release()
+		f.awaitFinished("rebuild", 1)
+	})
+}
+
+func TestHeadThatIsRunByHandDoesNotWaitBehindTheQueue(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, f *fleet) {
+		release, cfg := f.holdHot(), f.config()
+		cfg.Concurrency = 1
+		ids := f.enqueue(3, "hot", 0)
+		f.start(lockServer, cfg, f.singleton())
+		f.awaitWaiting(3)
+		f.enqueue(500, "other", 50*time.Millisecond)
+		require.NoError(t, f.inspector.RunTask(f.queue, ids[0]))
+		release()
+		f.awaitFinished("hot", 3)
+		assert.Equal(t, ids, f.ranAmong(ids))
+		assert.Positive(t, f.stats().Pending)
+	})
+}

@@ -105,8 +105,8 @@ func TestFullArchiveDoesNotDropTheTaskThatHaltsAKey(t *testing.T) {
 	longAgo := float64(time.Now().AddDate(0, 0, -89).Unix())
 	require.NoError(t, f.redis.ZAdd(t.Context(), archive, redis.Z{Member: ids[0], Score: longAgo}).Err())
 	f.start(lockServer, f.config(), f.singleton())
-	f.await("the task was among the archive's newest", func() bool {
-		return time.Since(time.Unix(int64(f.redis.ZScore(t.Context(), archive, ids[0]).Val()), 0)) < time.Hour
+	f.await("the task was newer than any other in the archive", func() bool {
+		return f.redis.ZScore(t.Context(), archive, ids[0]).Val() > float64(time.Now().Add(time.Hour).Unix())
 	})
 	assert.Zero(t, f.started())
 }
@@ -192,4 +192,15 @@ func TestProducerThatLosesAReplyAddsItsTaskOnceAndHaltsNoKey(t *testing.T) {
 		f.awaitEmptyQueue()
 		assert.Equal(t, f.enqueued, f.ran())
 	})
+}
+
+// This is not parallel, since it relies on its middleware being the process's newest.
+func TestServerThatStartsOnAHaltedKeyReportsIt(t *testing.T) {
+	f := newFleet(t, onRedis())
+	require.NoError(t, f.inspector.ArchiveTask(f.queue, f.enqueueInOrder(2, "hot", 0)[0]))
+	var reported atomic.Bool
+	f.start(lockServer, f.config(), asynqlock.Singleton(f.spec.Open(t, locker.WithObserver(locker.ObserverFunc(func(_ context.Context, e locker.Event) {
+		reported.Store(e.Halted == 1)
+	})))))
+	f.await("the halt was reported", reported.Load)
 }

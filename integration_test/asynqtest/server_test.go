@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/joblock/joblock/integration_test/servers"
+	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/middleware/asynqlock"
 )
 
@@ -237,4 +238,57 @@ func TestTaskCheckIntervalDelaysNewTasksAndNotWaitingOnes(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		assert.Equal(t, 1, f.stats().Pending)
 	})
+}
+
+func TestSlowErrorHandlerHoldsUpNoWaitingTask(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	release, cfg := f.holdHot(), f.config()
+	handling := make(chan struct{})
+	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) {
+		close(handling)
+		<-t.Context().Done()
+	})
+	f.enqueue(1, "slow", 2*time.Second, asynq.Timeout(time.Second))
+	f.start(lockServer, cfg, f.singleton())
+	<-handling
+	f.enqueue(1, "hot", 0)
+	f.awaitWaiting(1)
+	release()
+	assert.Eventually(t, func() bool { return f.started() == 2 }, 15*time.Second, 10*time.Millisecond)
+}
+
+func TestKeyThatIsHadDoesNotCancelTheStepAsideForAnother(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	release, locks := f.holdHot(), f.open()
+	f.enqueue(1, "hot", 0, asynq.MaxRetry(0))
+	f.start(lockServer, f.config(), func(next asynq.Handler) asynq.Handler {
+		other := asynqlock.PerKey(locks, asynqlock.Key("other"))(asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return nil }))
+		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			return errors.Join(asynqlock.Singleton(locks)(next).ProcessTask(ctx, task), other.ProcessTask(ctx, task))
+		})
+	})
+	f.awaitWaiting(1)
+	release()
+	f.awaitEmptyQueue()
+	f.assertClean()
+}
+
+func TestSkipIfBusyDoesNotSkipAnInterruptedTaskForAnotherHolder(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, onRedis())
+	hung, letGo := make(chan struct{}, 1), make(chan struct{})
+	cfg := f.config()
+	cfg.ShutdownTimeout = time.Millisecond
+	first := f.start(lockServer, cfg, f.hangFirst(asynqlock.Singleton(f.open(), locker.SkipIfBusy()), hung, letGo))
+	f.enqueue(1, "hot", 0)
+	f.await("the first run had begun", func() bool { return len(hung) == 1 })
+	first.Shutdown()
+	close(letGo)
+	release := f.holdHot()
+	f.start(lockServer, cfg, asynqlock.Singleton(f.open(), locker.SkipIfBusy()))
+	f.awaitWaiting(1)
+	release()
+	f.awaitFinished("hot", 1)
 }

@@ -26,7 +26,8 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-var ctx = context.Background()
+// ctx can be cancelled, as that of a real caller can, which costs a little.
+var ctx, cancelAll = context.WithCancel(context.Background())
 
 const (
 	peerTTL  = locker.DefaultTTL

@@ -36,6 +36,7 @@ type store struct {
 
 func main() {
 	flag.Parse()
+	defer cancelAll()
 	defer all.Close()
 	if *profile != "" {
 		f, err := os.Create(*profile)

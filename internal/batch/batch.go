@@ -10,8 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/joblock/joblock/internal/deadline"
 )
 
 // MaxSize is the most calls in one batch.
@@ -56,7 +54,7 @@ func (c *Call[Req, Res]) Finished() bool { return c.finished }
 // A Batcher sends one batch at a time.
 type Batcher[Req, Res any] struct {
 	send    func(context.Context, []*Call[Req, Res]) error
-	timeout *deadline.Source
+	timeout time.Duration
 	wake    chan struct{}
 	stop    context.CancelFunc
 	done    chan struct{}
@@ -72,7 +70,7 @@ type Batcher[Req, Res any] struct {
 func New[Req, Res any](timeout time.Duration, send func(context.Context, []*Call[Req, Res]) error) *Batcher[Req, Res] {
 	ctx, stop := context.WithCancel(context.Background())
 	b := &Batcher[Req, Res]{
-		send: send, timeout: deadline.NewSource(ctx, timeout),
+		send: send, timeout: timeout,
 		wake: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
 	}
 	go b.run(ctx)
@@ -100,6 +98,16 @@ func (b *Batcher[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 	return call.Res, call.err
 }
 
+// DoEventually is Do for a request that the sender must see, and that is safe to
+// repeat. If ctx ends it is sent again, since it may have been left out.
+func (b *Batcher[Req, Res]) DoEventually(ctx context.Context, req Req) error {
+	_, err := b.Do(ctx, req)
+	if ctx.Err() != nil {
+		b.Go(req)
+	}
+	return err
+}
+
 // Go sends req without waiting for its result.
 func (b *Batcher[Req, Res]) Go(req Req) {
 	b.enqueue(&Call[Req, Res]{Req: req, ctx: context.Background()})
@@ -117,7 +125,8 @@ func (b *Batcher[Req, Res]) enqueue(call *Call[Req, Res]) bool {
 	if b.closed {
 		return false
 	}
-	if b.queue = append(b.queue, call); len(b.queue) == 1 {
+	b.queue = append(b.queue, call)
+	if len(b.queue) == 1 {
 		select {
 		case b.wake <- struct{}{}:
 		default:
@@ -128,32 +137,41 @@ func (b *Batcher[Req, Res]) enqueue(call *Call[Req, Res]) bool {
 
 func (b *Batcher[Req, Res]) run(ctx context.Context) {
 	defer close(b.done)
-	var again []*Call[Req, Res]
+	var unfinished []*Call[Req, Res]
 	for ctx.Err() == nil {
-		calls := b.take(again)
-		if again = nil; len(calls) == 0 {
+		calls := b.take(unfinished)
+		if len(calls) == 0 {
+			unfinished = nil
 			select {
 			case <-b.wake:
 			case <-ctx.Done():
 			}
 			continue
 		}
-		if err := b.send(b.timeout.Context(), calls); errors.Is(err, ErrAgain) {
-			again = calls
-		} else {
-			for _, call := range calls {
-				call.Finish(err)
-			}
-		}
+		unfinished = b.sendBatch(ctx, calls)
 		b.waking.Wait() // so that callers who come straight back share the next batch
 	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	for _, call := range append(again, b.queue...) {
+	for _, call := range append(unfinished, b.queue...) {
 		call.Finish(ErrClosed)
 	}
+}
+
+// sendBatch returns the calls to send again.
+func (b *Batcher[Req, Res]) sendBatch(ctx context.Context, calls []*Call[Req, Res]) []*Call[Req, Res] {
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	err := b.send(ctx, calls)
+	if errors.Is(err, ErrAgain) {
+		return calls
+	}
+	for _, call := range calls {
+		call.Finish(err)
+	}
+	return nil
 }
 
 // take fills up a batch, and leaves out the calls whose callers have gone.
@@ -170,7 +188,8 @@ func (b *Batcher[Req, Res]) take(calls []*Call[Req, Res]) []*Call[Req, Res] {
 			b.queue = b.queue[:0]
 			return calls
 		}
-		if b.queue = b.queue[n:]; len(calls) == MaxSize {
+		b.queue = b.queue[n:]
+		if len(calls) == MaxSize {
 			return calls
 		}
 	}

@@ -2,7 +2,10 @@
 // module's middleware can read the options that it is given.
 package lockopt
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Settings are the result of applying lock options.
 type Settings struct {
@@ -18,8 +21,7 @@ type Settings struct {
 	BusyIsSkip bool // the caller will skip its job on ErrBusy, and the observer is told so
 	Unobserved bool // the observer hears nothing of this lease
 
-	// With QuickUnlock, Do waits for the store to confirm its release for at most
-	// UnlockWait, and at most half the time until its context's deadline.
+	// With QuickUnlock, Do waits at most UnlockWait for the store to confirm its release.
 	QuickUnlock bool
 	UnlockWait  time.Duration
 }
@@ -31,4 +33,16 @@ func Apply[Option ~func(*Settings)](opts []Option) Settings {
 		opt(&s)
 	}
 	return s
+}
+
+// QuickUnlockWait returns how long a caller with this context waits for its
+// release, if not in full. It leaves half of the time before the deadline.
+func (s Settings) QuickUnlockWait(ctx context.Context) (wait time.Duration, ok bool) {
+	if !s.QuickUnlock || ctx.Err() != nil {
+		return 0, false
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(s.UnlockWait, time.Until(deadline)/2), true
+	}
+	return s.UnlockWait, true
 }

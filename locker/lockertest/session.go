@@ -61,7 +61,7 @@ func (s bareSession) renew(claims ...locker.Claim) locker.Renewal {
 	renewal, err := s.Renew(s.r.ctx, claims)
 	require.NoError(s.r, err)
 	s.checkTerm(renewal.Term)
-	assert.Positive(s.r, renewal.Next)
+	assert.GreaterOrEqual(s.r, renewal.Next, time.Duration(0))
 	assert.Less(s.r, renewal.Next, renewal.TTL/3)
 	return renewal
 }

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/joblock/joblock/internal/line"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -43,13 +42,14 @@ func (s *Store) Open(_ context.Context, cfg locker.SessionConfig) (locker.Sessio
 	return &session{store: s, cfg: cfg}, nil
 }
 
-// update puts a key's line in place, less the claims that have run out, and
-// admits those whose turn has come. It needs mu.
-func (s *Store) update(key string, claims []*claim) []*claim {
+// updateLocked puts a key's line in place, less the claims that have run out, and
+// admits those whose turn has come.
+func (s *Store) updateLocked(key string, claims []*claim) []*claim {
 	now := time.Now()
 	claims = slices.DeleteFunc(claims, func(c *claim) bool { return !now.Before(c.expires) })
-	for _, c := range claims[:line.Holders(claims, func(c *claim) int { return c.Limit })] {
-		if !c.Held {
+	var line locker.Line
+	for _, c := range claims {
+		if line.Add(c.Limit) && !c.Held {
 			c.Held, c.Since = true, now
 			c.session.cfg.Admit(c.id, c.Fence)
 		}
@@ -66,9 +66,9 @@ type session struct {
 	cfg   locker.SessionConfig
 }
 
-// find returns the current line of the claim's key, and its index there or -1.
-func (s *session) find(want locker.Claim) ([]*claim, int) {
-	claims := s.store.update(want.Key, s.store.lines[want.Key])
+// findLocked returns the current line of the claim's key, and its index there or -1.
+func (s *session) findLocked(want locker.Claim) ([]*claim, int) {
+	claims := s.store.updateLocked(want.Key, s.store.lines[want.Key])
 	return claims, slices.IndexFunc(claims, func(c *claim) bool { return c.session == s && c.id == want.ID })
 }
 
@@ -80,21 +80,22 @@ func (s *session) Try(_ context.Context, want locker.Claim) (locker.Answer, erro
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
 	term := s.term()
-	claims, i := s.find(want)
+	claims, i := s.findLocked(want)
 	if i < 0 {
 		s.store.fence++
-		i, claims = len(claims), append(claims, &claim{id: want.ID, session: s, Entry: locker.Entry{
+		i = len(claims)
+		claims = append(claims, &claim{id: want.ID, session: s, Entry: locker.Entry{
 			Key: want.Key, Session: s.cfg.ID, Holder: s.cfg.Holder, Fence: s.store.fence, Limit: want.Limit,
 		}})
 	}
 	c := claims[i]
 	c.expires = term.Until
-	claims = s.store.update(want.Key, claims)
+	claims = s.store.updateLocked(want.Key, claims)
 	switch {
 	case c.Held:
 		return locker.Answer{Standing: locker.Held, Term: term, Fence: c.Fence}, nil
 	case !want.Queue:
-		s.store.update(want.Key, claims[:len(claims)-1])
+		s.store.updateLocked(want.Key, claims[:len(claims)-1])
 		return locker.Answer{Standing: locker.Busy}, nil
 	}
 	soonest := slices.MinFunc(claims, func(a, b *claim) int { return a.expires.Compare(b.expires) })
@@ -105,9 +106,9 @@ func (s *session) Try(_ context.Context, want locker.Claim) (locker.Answer, erro
 func (s *session) Renew(_ context.Context, claims []locker.Claim) (locker.Renewal, error) {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	renewal := locker.Renewal{Term: s.term(), Next: s.cfg.TTL / 5}
+	renewal := locker.Renewal{Term: s.term()}
 	for _, want := range claims {
-		found, i := s.find(want)
+		found, i := s.findLocked(want)
 		if i < 0 {
 			renewal.Lost = append(renewal.Lost, want.ID)
 			continue
@@ -123,8 +124,8 @@ func (s *session) Renew(_ context.Context, claims []locker.Claim) (locker.Renewa
 func (s *session) Release(_ context.Context, want locker.Claim) error {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	if claims, i := s.find(want); i >= 0 {
-		s.store.update(want.Key, slices.Delete(claims, i, i+1))
+	if claims, i := s.findLocked(want); i >= 0 {
+		s.store.updateLocked(want.Key, slices.Delete(claims, i, i+1))
 	}
 	return nil
 }
@@ -144,7 +145,7 @@ func (s *session) List(_ context.Context, prefix string) ([]locker.Entry, error)
 	var entries []locker.Entry
 	for key, claims := range s.store.lines {
 		if strings.HasPrefix(key, prefix) {
-			for _, c := range s.store.update(key, claims) {
+			for _, c := range s.store.updateLocked(key, claims) {
 				entries = append(entries, c.Entry)
 			}
 		}
@@ -155,7 +156,7 @@ func (s *session) List(_ context.Context, prefix string) ([]locker.Entry, error)
 func (s *session) Revoke(_ context.Context, key string) error {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	for _, c := range s.store.update(key, s.store.lines[key]) {
+	for _, c := range s.store.updateLocked(key, s.store.lines[key]) {
 		if c.Held {
 			c.Revoked = true
 			c.session.cfg.Recheck()

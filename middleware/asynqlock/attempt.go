@@ -19,8 +19,9 @@ type attempt struct {
 	server       *Server
 	hasSuccessor bool // it came from a backlog in which others wait
 
-	ending atomic.Bool // asynq has its result
-	parked atomic.Bool // it has stepped aside, so asynq's word on its end must be dropped
+	ending     atomic.Bool // asynq has its result
+	inCallback atomic.Bool // and is in its ErrorHandler or its last write
+	parked     atomic.Bool // it has stepped aside, so asynq's word on its end must be dropped
 
 	mu      sync.Mutex
 	ctx     context.Context // asynq's; nil until a handler or callback has been given it
@@ -66,18 +67,36 @@ func (a *attempt) setParking(p *parking) {
 	a.parking = p
 }
 
+// cancelParking is for a middleware further out that has tried again, and now has the key.
+func (a *attempt) cancelParking(key string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.parking != nil && slices.ContainsFunc(a.parking.locks, func(k lock) bool { return k.key == key }) {
+		a.parking = nil
+	}
+}
+
 func (a *attempt) getParking() *parking {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.parking
 }
 
+func (a *attempt) enterCallback() (leave func()) {
+	a.ending.Store(true)
+	a.inCallback.Store(true)
+	return func() { a.inCallback.Store(false) }
+}
+
 // surelyHasSlot relies on asynq cancelling a task's context before it frees the slot.
 func (a *attempt) surelyHasSlot() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.ctx == nil || a.ctx.Err() == nil
+	return a.ctx == nil || a.ctx.Err() == nil || a.inCallback.Load()
 }
+
+// longestAddWait ends before the lease that asynq has just given the task.
+const longestAddWait = 20 * time.Second
 
 type taskID struct{ queue, id string }
 
@@ -95,19 +114,20 @@ type attempts struct {
 // the new attempt's start before the old one's end, it would forget the task,
 // which would lose its lease and be charged a retry however it ended.
 func (as *attempts) add(a *attempt) {
-	for pause := 20 * time.Microsecond; !as.tryAdd(a); pause = min(2*pause, 10*time.Millisecond) {
+	began := time.Now()
+	for pause := 20 * time.Microsecond; !as.tryAdd(a, time.Since(began) > longestAddWait); pause = min(2*pause, 10*time.Millisecond) {
 		time.Sleep(pause)
 	}
 }
 
-func (as *attempts) tryAdd(a *attempt) bool {
+func (as *attempts) tryAdd(a *attempt, force bool) bool {
 	as.mu.Lock()
 	defer as.mu.Unlock()
 	id := taskID{a.Queue.Name, a.ID}
 	if as.latest[id] != nil || len(as.all) > 2*as.slotsInUse() {
 		as.forgetFinishedLocked()
 	}
-	if last := as.latest[id]; last != nil && last.ending.Load() {
+	if last := as.latest[id]; last != nil && last.ending.Load() && !force {
 		return false
 	}
 	as.all = append(as.all, a)

@@ -10,6 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
 )
 
@@ -95,7 +96,7 @@ func (d *dispatcher) Finish(ctx context.Context, queue *broker.Queue, id string,
 	finish := queue.FinishAny
 	_, fromWorker := ctx.Deadline() // asynq's recoverer gives none
 	if a, ok := d.server.attempts.get(queue.Name, id); ok && fromWorker {
-		a.ending.Store(true)
+		defer a.enterCallback()()
 		if a.parked.Load() {
 			return nil
 		}
@@ -141,7 +142,7 @@ func (d *dispatcher) repeat(write func() error) error {
 		if err == nil || errors.Is(err, redis.ErrClosed) || time.Since(began) > repeatFor {
 			return err
 		}
-		if !pause(d.server.finishing, repeatPause) {
+		if !timing.Sleep(d.server.finishing, repeatPause) {
 			return err
 		}
 	}
@@ -151,16 +152,6 @@ func (d *dispatcher) repeat(write func() error) error {
 func (d *dispatcher) Unrecognized(foundNoTask bool) {
 	d.server.stopSteppingAside("this version of asynq does not call Redis as v0.26 does")
 	if foundNoTask {
-		pause(d.server.serving, d.checkInterval/time.Duration(len(d.consumers)))
-	}
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+		timing.Sleep(d.server.serving, d.checkInterval/time.Duration(len(d.consumers)))
 	}
 }

@@ -71,15 +71,18 @@ func (k lock) do(ctx context.Context, lease *locker.Lease, unlockWait time.Durat
 
 // runOrSkip is run for a lock with SkipIfBusy. asynq does not wait for a handler
 // that it has cancelled, so the holder of the key may be an earlier run of this
-// very task, whose work is not done. A retry shows that by its count. A task
-// that was put back at a shutdown does not, so each run holds a second key, made
-// from the task's ID, by which the next can tell.
+// very task, whose work is not done. A retry shows that by its count, and a
+// Server notes it with the task. asynq's own server leaves no trace when it puts
+// a task back at a shutdown, so each run also holds a key made from the task's
+// ID, by which the next can tell.
 func (k lock) runOrSkip(ctx context.Context, job func(context.Context) error) error {
 	id, isTask := asynq.GetTaskID(ctx)
 	if !isTask {
 		return k.run(ctx, job)
 	}
-	if retried, _ := asynq.GetRetryCount(ctx); retried > 0 {
+	retried, _ := asynq.GetRetryCount(ctx)
+	scope, onServer := ctx.Value(scopeKey{}).(scope)
+	if retried > 0 || onServer && scope.HasRun {
 		return k.withoutWaitLimit().run(ctx, job)
 	}
 	queue, _ := asynq.GetQueueName(ctx)

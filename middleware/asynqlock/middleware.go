@@ -21,8 +21,8 @@ func Singleton(l *locker.Locker, opts ...locker.LockOption) asynq.MiddlewareFunc
 // held until the handler returns, even after asynq has given up on it. If the
 // key cannot be had, the handler does not run and the error says why.
 //
-// [locker.SkipIfBusy] never skips a task that has run before: a retry, or one
-// that a shutdown interrupted, waits for the key.
+// [locker.SkipIfBusy] never skips a retry, nor a task whose own interrupted run
+// still holds the key. Those wait.
 //
 // A mistake in the arguments fails each task with the cause, but leaves it its
 // retries, so that it can run once the worker is mended.
@@ -32,13 +32,17 @@ func PerKey(l *locker.Locker, key KeyFunc, opts ...locker.LockOption) asynq.Midd
 
 // Collapse is [PerKey], but a task is done without running if one of its type is
 // already waiting in the key's backlog, whatever their payloads. So a run always
-// begins after the last arrival. On asynq's own server every task runs.
+// begins after the last arrival. A waiting task counts only if it cannot give up,
+// as it may with a Deadline or [locker.WaitAtMost]. On asynq's own server every task runs.
 func Collapse(l *locker.Locker, key KeyFunc, opts ...locker.LockOption) asynq.MiddlewareFunc {
 	return newMiddleware(l, key, opts, true)
 }
 
 func newMiddleware(l *locker.Locker, keyOf KeyFunc, opts []locker.LockOption, collapse bool) asynq.MiddlewareFunc {
 	mistake := validateMiddleware(l, keyOf, opts)
+	if l != nil {
+		newestLocker.Store(l)
+	}
 	settings := lockopt.Apply(opts)
 	return func(next asynq.Handler) asynq.Handler {
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
 )
@@ -18,11 +19,11 @@ import (
 // It is above the three weeks that asynq's default retries take.
 const latestTaskLife = 30 * 24 * time.Hour
 
-// enqueueSpell is how long a replica tries before it lets another, which may be
+// retryWindow is how long a replica tries before it lets another, which may be
 // able to reach Redis, have the tick.
-const enqueueSpell = 5 * time.Second
+const retryWindow = 5 * time.Second
 
-// enqueueTick is an entry's job. The hooks are called once for each spell of tries.
+// enqueueTick is an entry's job. The hooks are called once for each retryWindow.
 func (s *Scheduler) enqueueTick(ctx context.Context, e *entry, tick time.Time) error {
 	if tick.Equal(e.enqueued) { // the lease ended between the enqueue and the mark
 		return nil
@@ -30,7 +31,7 @@ func (s *Scheduler) enqueueTick(ctx context.Context, e *entry, tick time.Time) e
 	if s.opts.PreEnqueueFunc != nil {
 		s.opts.PreEnqueueFunc(e.task, e.opts)
 	}
-	info, err := s.enqueueForASpell(ctx, newTickTask(e, tick))
+	info, err := s.enqueueWithRetries(ctx, newTickTask(e, tick))
 	if err == nil {
 		e.enqueued = tick
 		s.log.printf(asynq.DebugLevel, "scheduler enqueued task %q", info.ID)
@@ -74,8 +75,8 @@ func newTickTask(e *entry, tick time.Time) tickTask {
 	}
 }
 
-func (s *Scheduler) enqueueForASpell(ctx context.Context, t tickTask) (*asynq.TaskInfo, error) {
-	end := time.Now().Add(enqueueSpell)
+func (s *Scheduler) enqueueWithRetries(ctx context.Context, t tickTask) (*asynq.TaskInfo, error) {
+	end := time.Now().Add(retryWindow)
 	if next, _ := s.jobs.Next(t.entry.key()); next.Before(end) {
 		end = next
 	}
@@ -89,14 +90,10 @@ func (s *Scheduler) enqueueForASpell(ctx context.Context, t tickTask) (*asynq.Ta
 		if failures == 0 {
 			s.log.printf(asynq.WarnLevel, "scheduler could not enqueue task %q, and will try until its next tick: %v", t.id, err)
 		}
-		select {
-		case <-time.After(min(50*time.Millisecond<<min(failures, 4), time.Until(end))):
-			if time.Now().Before(end) {
-				continue
-			}
-		case <-ctx.Done():
+		pause := min(50*time.Millisecond<<min(failures, 4), time.Until(end))
+		if !timing.Sleep(ctx, pause) || !time.Now().Before(end) {
+			return nil, fmt.Errorf("joblock: enqueue task %q: %w", t.id, err)
 		}
-		return nil, fmt.Errorf("joblock: enqueue task %q: %w", t.id, err)
 	}
 }
 

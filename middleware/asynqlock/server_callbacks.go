@@ -46,7 +46,7 @@ func (s *Server) innerConfig(cfg asynq.Config) asynq.Config {
 	}
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
 		if a, ok := s.attempts.ofContext(ctx); ok {
-			a.ending.Store(true)
+			defer a.enterCallback()()
 			a.unlockUnused()
 		}
 		if p, ok := errors.AsType[*parking](err); ok {

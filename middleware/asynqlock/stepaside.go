@@ -56,7 +56,7 @@ func (s scope) run(ctx context.Context, k lock, job func(context.Context) error)
 				return err
 			}
 			began = true
-			s.setParking(nil) // a middleware further out may be trying a second time
+			s.cancelParking(k.key)
 			return job(context.WithValue(ctx, scopeKey{}, scope{s.attempt, append(slices.Clip(s.held), k)}))
 		})
 		if began {
@@ -73,7 +73,7 @@ func (s scope) run(ctx context.Context, k lock, job func(context.Context) error)
 	}
 	s.setParking(s.parkingFor(k))
 	// The cause is only text, or a middleware further out could take it for its own ErrBusy.
-	return fmt.Errorf("%w for key %q: %s", ErrSteppedAside, k.key, err.Error())
+	return fmt.Errorf("%w: key %q: %s", ErrSteppedAside, k.key, err.Error())
 }
 
 // acquire takes the lease that came with the task, or else tries once for one.
@@ -124,12 +124,16 @@ func (s scope) leaveBacklog(ctx context.Context, k lock) error {
 }
 
 // collapses reports whether Collapse makes the task needless. If Redis does not
-// say, the task waits and runs.
+// say, the task waits and runs. No later task relies on one that may give up waiting.
 func (s scope) collapses(ctx context.Context, k lock) bool {
 	if k.collapseType == "" {
 		return false
 	}
-	collapsed, _ := askRedis(ctx, func(ctx context.Context) (bool, error) { return s.Collapse(ctx, backlogName(k), k.collapseType) })
+	_, hasDeadline := s.Deadline()
+	mayGiveUp := hasDeadline || k.Bounded || slices.ContainsFunc(s.held, func(outer lock) bool { return outer.Bounded })
+	collapsed, _ := askRedis(ctx, func(ctx context.Context) (bool, error) {
+		return s.Collapse(ctx, backlogName(k), k.collapseType, !mayGiveUp)
+	})
 	return collapsed
 }
 

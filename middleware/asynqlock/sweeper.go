@@ -3,10 +3,12 @@ package asynqlock
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
 
+	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
 )
@@ -17,43 +19,54 @@ const (
 	maxSweepCalls = 20
 	haltReminder  = time.Minute
 
-	rescueInterval = 5 * time.Second
-	// rescueOverlap allows for the clocks of the workers that archive tasks.
-	rescueOverlap = time.Minute
+	rescueInterval = 10 * time.Second
+	rescueDelay    = 5 * time.Second
 )
+
+// newestLocker is that of the process's newest middleware. A Server learns its
+// Lockers from the tasks that it runs, and one that starts on a halted key may
+// run none.
+var newestLocker atomic.Pointer[locker.Locker]
 
 // A sweeper looks after the backlogs and sequences of a Server's queues when
 // nothing else moves them, and reports on them.
 type sweeper struct {
-	server  *Server
-	lockers sync.Map // the set of each *locker.Locker that a middleware has used
+	server    *Server
+	lockers   sync.Map // the set of each *locker.Locker that a middleware has used
+	hasLocker atomic.Bool
 }
 
 // reportTo has the Locker's observer told of the backlogs from now on.
 func (s *sweeper) reportTo(l *locker.Locker) {
 	if _, known := s.lockers.Load(l); !known {
 		s.lockers.Store(l, struct{}{})
+		s.hasLocker.Store(true)
 	}
 }
 
 // keepSweeping leaves failures to asynq's own log: they mean that Redis is away.
 func (s *sweeper) keepSweeping(ctx context.Context, queue *broker.Queue) {
 	var reminded time.Time
-	for ok := true; ok; ok = pause(ctx, sweepInterval) {
+	likelyLocker := newestLocker.Load()
+	timing.Repeat(ctx, func(ctx context.Context) time.Duration {
 		swept, err := s.sweep(ctx, queue)
 		if err != nil {
 			s.server.log.printf(asynq.DebugLevel, "joblock: could not sweep queue %q: %v", queue.Name, err)
-			continue
+			return sweepInterval
 		}
 		if swept.Halted > 0 && time.Since(reminded) > haltReminder {
 			reminded = time.Now()
-			s.server.log.printf(asynq.ErrorLevel, "joblock: queue %q has %d halted keys; 'joblock backlog' names the archived task of each", queue.Name, swept.Halted)
+			s.server.log.printf(asynq.ErrorLevel, "joblock: halted keys in queue %q: %d; 'joblock backlog' names the archived task of each", queue.Name, swept.Halted)
+		}
+		if swept.Halted > 0 && !s.hasLocker.Load() && likelyLocker != nil {
+			s.reportTo(likelyLocker)
 		}
 		event := locker.Event{Kind: locker.EventBacklog, Queue: queue.Name, Waiting: swept.Waiting, Duration: swept.OldestAge, Halted: swept.Halted}
 		for l := range s.lockers.Range {
 			l.(*locker.Locker).Observe(ctx, event)
 		}
-	}
+		return sweepInterval
+	})
 }
 
 // sweep does not wake its own Server for the tasks that it offers. If this is the
@@ -90,12 +103,13 @@ func (s *sweeper) sweep(ctx context.Context, queue *broker.Queue) (swept broker.
 // lives is given a few seconds to bring its tasks back itself.
 func (s *sweeper) keepRescuing(ctx context.Context, queue *broker.Queue) {
 	from := time.Unix(0, 0)
-	for ok := true; ok; ok = pause(ctx, rescueInterval) {
-		to := time.Now().Add(-rescueInterval)
+	timing.Repeat(ctx, func(ctx context.Context) time.Duration {
+		to := time.Now().Add(-rescueDelay)
 		if err := queue.RescueFormat1(ctx, from, to); err != nil {
 			s.server.log.printf(asynq.DebugLevel, "joblock: could not read the archive of queue %q: %v", queue.Name, err)
-			continue
+		} else {
+			from = to.Add(-rescueInterval) // the overlap allows for the workers' clocks
 		}
-		from = to.Add(-rescueOverlap)
-	}
+		return rescueInterval
+	})
 }

@@ -36,7 +36,7 @@ func (ws *waiters) awaitSlot(ctx context.Context, w *waiter, grants []grant) err
 	}
 
 	t.mu.Lock()
-	unused := ws.takeGrantsLocked(t)
+	unused := ws.endTurn(t)
 	t.mu.Unlock()
 	if unused == nil {
 		return nil
@@ -45,8 +45,8 @@ func (ws *waiters) awaitSlot(ctx context.Context, w *waiter, grants []grant) err
 	return err
 }
 
-// takeGrantsLocked ends the turn. It needs the turn's mu.
-func (ws *waiters) takeGrantsLocked(t *turn) []grant {
+// endTurn returns the turn's leases, if it still has them. The caller holds t.mu.
+func (ws *waiters) endTurn(t *turn) []grant {
 	grants := t.grants
 	t.grants = nil
 	ws.mu.Lock()
@@ -96,5 +96,5 @@ func (ws *waiters) dequeueWithTurn(queue *broker.Queue, grantedBy time.Time, deq
 	t.waiter.missedTurns = 0
 	ws.mu.Unlock()
 	defer close(t.taken)
-	return d, ws.takeGrantsLocked(t), nil
+	return d, ws.endTurn(t), nil
 }

@@ -88,7 +88,7 @@ type waitRequest struct {
 	locks       []lock
 	forHead     bool // the locks are those of the backlog's head, whose lease must fit them
 	missedTurns int
-	afterTurn   bool // the backlog is moving, and is served even beyond maxWaiters
+	afterTurn   bool // the backlog is moving, and is served up to twice maxWaiters
 }
 
 // add sees to it that the backlog is looked after: by a waiter, or if the Server
@@ -106,9 +106,13 @@ func (ws *waiters) tryAdd(r waitRequest) bool {
 	if ws.stopped {
 		return false
 	}
+	limit := maxWaiters
+	if r.afterTurn {
+		limit *= 2
+	}
 	w := ws.byBacklog[turn.Backlog]
 	switch {
-	case w == nil && len(ws.byBacklog) >= maxWaiters && !r.afterTurn:
+	case w == nil && len(ws.byBacklog) >= limit:
 		return true
 	case w == nil:
 		w = ws.startLocked(turn, r.locks, map[*broker.Queue]time.Time{})

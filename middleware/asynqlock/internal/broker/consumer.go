@@ -56,7 +56,7 @@ func (c *Consumer) Dequeue(ctx context.Context, call Call, turn Turn) (Dequeued,
 	task := &Task{Queue: c.queue, ID: r.text(), message: r.text(), attempt: r.number(), dequeuedAt: time.Now()}
 	d.Task, d.Resumed = task, r.flag()
 	task.Backlog, task.ticket, task.timed, task.MissedTurns = r.text(), r.number(), r.duration(), int(r.number())
-	task.QueueHasBacklogs = r.flag()
+	task.HasRun, task.QueueHasBacklogs = r.flag(), r.flag()
 	if drained := r.flag(); drained {
 		c.drainedAt = time.Now()
 	}

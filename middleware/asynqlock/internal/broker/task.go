@@ -12,6 +12,7 @@ type Task struct {
 	ID               string
 	Backlog          string // the one in which it still has its place, if any
 	MissedTurns      int    // how often its key was granted while no slot was free
+	HasRun           bool   // an earlier attempt failed or was interrupted
 	QueueHasBacklogs bool
 
 	message    string
@@ -45,9 +46,9 @@ func (t *Task) OthersAreAhead(ctx context.Context, backlog string) (bool, error)
 }
 
 // Collapse reports whether another task of this type waits in the backlog. If
-// none does, t joins it, and must be parked or leave.
-func (t *Task) Collapse(ctx context.Context, backlog, taskType string) (bool, error) {
-	r, err := t.Queue.run(ctx, "collapse", t.ID, t.attempt, backlog, taskType)
+// none does and t is sure to run, t joins it, and must be parked or leave.
+func (t *Task) Collapse(ctx context.Context, backlog, taskType string, sureToRun bool) (bool, error) {
+	r, err := t.Queue.run(ctx, "collapse", t.ID, t.attempt, backlog, taskType, sureToRun)
 	return r.flag(), err
 }
 

@@ -1,6 +1,6 @@
 -- collapse replies whether another task of this type waits in the backlog. If
--- none does, this one joins in the same step, so that later ones will find it.
-local function collapse(id, attempt, name, taskType)
+-- none does, one that is sure to run joins in the same step, so that later ones will find it.
+local function collapse(id, attempt, name, taskType, sureToRun)
   local otherID = redis.call('HGET', collapseKey(name), taskType)
   if otherID and otherID ~= id then
     local other = loadTask(otherID)
@@ -9,7 +9,7 @@ local function collapse(id, attempt, name, taskType)
     end
   end
   local task = loadTask(id)
-  if isInAttempt(task, attempt) then
+  if sureToRun == '1' and isInAttempt(task, attempt) then
     joinBacklog(task, name)
     redis.call('HSET', collapseKey(name), taskType, id)
   end

@@ -29,7 +29,7 @@ local function dequeue(receiptKey, received, firstSource, turnBacklog, turnLimit
     if turnBacklog == '' then
       return nil
     end
-    local head = headOf(backlogKey(turnBacklog), waitsIn, turnBacklog)
+    local head = backlogHead(turnBacklog)
     if head and head.state == 'scheduled' and head.limits == turnLimits then
       moveToFront(head.id)
       turnIsOver = leaveBacklog(head) == nil
@@ -37,7 +37,6 @@ local function dequeue(receiptKey, received, firstSource, turnBacklog, turnLimit
     end
     -- The head is on its way to a slot already, or needs another kind of lease.
     turnIsOver = true
-    head = backlogHead(turnBacklog)
     if head then
       offer(head)
     end
@@ -100,7 +99,7 @@ local function dequeue(receiptKey, received, firstSource, turnBacklog, turnLimit
       flag(turnIsOver), 0,
       number, nextSource, task.id, message, task.attempt, flag(resumed),
       backlog, task.ticket or 0, task.timer and now - task.timer or 0, task.missed or 0,
-      redis.call('EXISTS', backlogsKey), flag(isDrained()),
+      flag(task.ran), redis.call('EXISTS', backlogsKey), flag(isDrained()),
     }
   end
 

@@ -15,6 +15,7 @@ local function finish(attempt, id, ...)
   local state = redis.call('HGET', taskKey(id), 'state')
   if state then
     redis.call('HDEL', taskKey(id), 'joblock_attempt', 'joblock_backlog', 'joblock_limits', 'joblock_missed')
+    redis.call('HSET', taskKey(id), 'joblock_ran', 1)
   end
   if state and state ~= 'pending' then -- only a task that was interrupted keeps its place
     redis.call('HDEL', taskKey(id), 'joblock_ticket', 'joblock_timer')

@@ -52,7 +52,7 @@ end
 -- loadTask returns a task whose state is false if it does not exist.
 local function loadTask(id)
   local fields = redis.call('HMGET', taskKey(id), 'state', 'joblock_attempt', 'joblock_backlog', 'joblock_limits',
-    'joblock_ticket', 'joblock_timer', 'joblock_missed', 'joblock_sequence')
+    'joblock_ticket', 'joblock_timer', 'joblock_missed', 'joblock_sequence', 'joblock_ran')
   return {
     id = id,
     state = fields[1],
@@ -63,6 +63,7 @@ local function loadTask(id)
     timer = fields[6] and tonumber(fields[6]),
     missed = fields[7] and tonumber(fields[7]),
     sequence = fields[8],
+    ran = fields[9],
   }
 end
 
@@ -131,17 +132,34 @@ local function headOf(listKey, belongs, name)
     if not waitsElsewhere then
       stopCounting(id)
     end
+    if task.state == 'archived' then -- if it is run again, it begins to wait anew
+      redis.call('HDEL', taskKey(id), 'joblock_ticket', 'joblock_timer')
+    end
+  end
+end
+
+-- takeBackFromQueue is for a head that an operator or another kind of server has
+-- sent to the back of the queue, where it would hold up its whole backlog.
+local function takeBackFromQueue(head)
+  local SEARCH_DEPTH = 2000
+  if redis.call('LPOS', pendingKey, head.id, 'MAXLEN', SEARCH_DEPTH) then
+    redis.call('LREM', pendingKey, 1, head.id)
+    schedule(head.id, nowSeconds + HEAD_DUE_SECONDS)
+    head.state = 'scheduled'
+    offer(head)
   end
 end
 
 -- backlogHead also removes every trace of a backlog that is empty.
 local function backlogHead(name)
   local head = headOf(backlogKey(name), waitsIn, name)
-  if head then
-    makeDueSoon(head)
-  else
+  if not head then
     redis.call('ZREM', backlogsKey, name)
     redis.call('DEL', collapseKey(name))
+  elseif head.state == 'pending' then
+    takeBackFromQueue(head)
+  else
+    makeDueSoon(head)
   end
   return head
 end
@@ -180,6 +198,9 @@ local function advanceSequence(key)
     redis.call('ZREM', sequencesKey, key)
     redis.call('SREM', haltedKey, key)
     return nil, false
+  end
+  if head.state == 'archived' then -- asynq deletes the oldest of an archive, which would let the key go on
+    redis.call('ZADD', archivedKey, NEVER, head.id)
   end
   if head.backlog or head.state == 'unknown' then
     return head, false

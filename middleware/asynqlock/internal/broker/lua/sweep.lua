@@ -22,8 +22,6 @@ local function sweep()
   for _, key in ipairs(sequences) do
     local head = advanceSequence(key)
     if head and head.state == 'archived' then
-      -- asynq deletes the oldest tasks of an archive, which would let the key go on.
-      redis.call('ZADD', archivedKey, nowSeconds, head.id)
       if redis.call('SADD', haltedKey, key) == 1 then
         table.insert(halts, key)
         table.insert(halts, head.id)

@@ -33,7 +33,7 @@ var refusals = []uint16{
 }
 
 // Whatever the user's DSN and the server's defaults say, each statement must
-// commit by itself, see only what is committed, and return all its rows. A lane
+// commit by itself, see only what is committed, and return all its rows. A pinnedConn
 // is never idle for long, so wait_timeout ends only those of lost processes.
 var setUpConn = []string{
 	"ROLLBACK AND NO CHAIN NO RELEASE",
@@ -42,108 +42,109 @@ var setUpConn = []string{
 	"SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 }
 
-// A lane is one connection, kept out of the pool and replaced when it breaks.
+// A pinnedConn is one connection, kept out of the pool and replaced when it breaks.
 // No transaction spans its statements, so a process that freezes or is cut off
 // leaves no row locked.
-type lane struct {
+type pinnedConn struct {
 	pool   *sql.DB
 	tables tables
-	turn   chan struct{} // holds a value while the lane is in use
+	inUse  chan struct{} // a mutex that a context can give up on
 
-	setUp    []string // the statements for a new connection
-	conn     *sql.Conn
-	wariness wariness
+	setUp  []string // the statements for a new connection
+	conn   *sql.Conn
+	locked lockedRows
 }
 
-// A conn is a lane's connection during one turn.
+// A conn is a pinnedConn's connection during one call of do.
 type conn struct {
 	*sql.Conn
 	tables
-	*wariness
+	locked *lockedRows
 }
 
-func newLane(pool *sql.DB, t tables) *lane {
-	return &lane{pool: pool, tables: t, setUp: setUpConn, turn: make(chan struct{}, 1)}
+func newPinnedConn(pool *sql.DB, t tables) *pinnedConn {
+	return &pinnedConn{pool: pool, tables: t, setUp: setUpConn, inUse: make(chan struct{}, 1)}
 }
 
-// do calls fn, which must be safe to repeat: it is called again if a kept
+// do workerConn fn, which must be safe to repeat: it is called again if a kept
 // connection proves dead, or to get round a locked row.
-func (l *lane) do(ctx context.Context, fn func(conn) error) error {
+func (p *pinnedConn) do(ctx context.Context, fn func(conn) error) error {
 	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
+	case p.inUse <- struct{}{}:
+		defer func() { <-p.inUse }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	for again := l.conn != nil; ; again = false {
-		wasWary := l.wariness.wary()
-		err := l.connect(ctx)
+	for mayRetry := p.conn != nil; ; mayRetry = false {
+		wasChecking := p.locked.isChecking()
+		err := p.connect(ctx)
 		if err == nil {
-			err = fn(conn{Conn: l.conn, tables: l.tables, wariness: &l.wariness})
+			err = fn(conn{Conn: p.conn, tables: p.tables, locked: &p.locked})
 		}
 		if err == nil {
 			return nil
 		}
 		number := serverError(err)
 		if number == errLockWait || errors.Is(err, context.DeadlineExceeded) {
-			l.wariness.beWary()
+			p.locked.startChecking()
 		}
 		// A connection keeps the rights that it began with, and its server may
 		// have turned read-only while the address leads to a new primary.
 		if number != errLockWait {
-			l.hangUp()
+			p.close()
 		}
 		switch {
 		case errors.Is(err, locker.ErrRefused):
 			return err
 		case number == errNoTable:
-			return l.tables.howToCreate(err)
+			return p.tables.howToCreate(err)
 		case slices.Contains(refusals, number):
 			return fmt.Errorf("%w: %w", locker.ErrRefused, err)
-		case !again, ctx.Err() != nil, number == errLockWait && wasWary:
+		case !mayRetry, ctx.Err() != nil, number == errLockWait && wasChecking:
 			return err
 		}
 	}
 }
 
-func (l *lane) connect(ctx context.Context) (err error) {
-	if l.conn != nil {
+func (p *pinnedConn) connect(ctx context.Context) (err error) {
+	if p.conn != nil {
 		return nil
 	}
-	if l.conn, err = l.pool.Conn(ctx); err != nil {
+	p.conn, err = p.pool.Conn(ctx)
+	if err != nil {
 		if err.Error() == "sql: database is closed" { // not exported
 			return fmt.Errorf("%w: %w", locker.ErrRefused, err)
 		}
 		return err
 	}
-	for _, statement := range l.setUp {
-		if _, err := l.conn.ExecContext(ctx, statement); err != nil {
-			l.hangUp()
+	for _, statement := range p.setUp {
+		if _, err := p.conn.ExecContext(ctx, statement); err != nil {
+			p.close()
 			return err
 		}
 	}
 	return nil
 }
 
-// useDatabase moves the lane to that of a qualified table, since MySQL wants a
+// useDatabase moves the pinnedConn to that of a qualified table, since MySQL wants a
 // default for an UPDATE with JSON_TABLE. It must not be called until Guard's
 // table has been made, which belongs in the user's default.
-func (l *lane) useDatabase(ctx context.Context) error {
-	database, _, qualified := strings.Cut(l.tables.claims, "`.`")
+func (p *pinnedConn) useDatabase(ctx context.Context) error {
+	database, _, qualified := strings.Cut(p.tables.claims, "`.`")
 	if !qualified {
 		return nil
 	}
 	use := "USE " + database + "`"
-	l.setUp = append(slices.Clip(l.setUp), use)
-	return l.do(ctx, func(c conn) error { return c.exec(ctx, use) })
+	p.setUp = append(slices.Clip(p.setUp), use)
+	return p.do(ctx, func(c conn) error { return c.exec(ctx, use) })
 }
 
-// hangUp really closes the connection. Close would return it to the pool, with
-// its settings changed and its bells held.
-func (l *lane) hangUp() {
-	if l.conn != nil {
-		_ = l.conn.Raw(func(any) error { return driver.ErrBadConn })
-		l.conn = nil
+// close really closes the connection. sql.Conn.Close would return it to the pool, with
+// its settings changed and its wake locks held.
+func (p *pinnedConn) close() {
+	if p.conn != nil {
+		_ = p.conn.Raw(func(any) error { return driver.ErrBadConn })
+		p.conn = nil
 	}
 }
 
@@ -163,7 +164,7 @@ func (c conn) write(ctx context.Context, statement string) (sql.Result, error) {
 	}
 }
 
-// each calls scan for each row of a query.
+// each workerConn scan for each row of a query.
 func (c conn) each(ctx context.Context, query string, scan func(*sql.Rows) error) error {
 	rows, err := c.QueryContext(ctx, query)
 	if err != nil {

@@ -14,12 +14,12 @@ func millis(t *rapid.T, label string, least, most time.Duration) time.Duration {
 }
 
 // The model is a follower that reports every half tick, and may be cut off as
-// soon as it has acknowledged a beat.
+// soon as it has acknowledged a heartbeat.
 func TestLeaseNeverCountsFromLaterThanTheLeaderDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		tick := millis(t, "tick", 10*time.Millisecond, 2*time.Second)
 		start := time.Unix(0, 0)
-		var s lease
+		var s sessionTerm
 		s.grant(millis(t, "timeout", 2*tick, time.Minute), start)
 
 		now, heard := start, start
@@ -38,17 +38,17 @@ func TestLeaseNeverCountsFromLaterThanTheLeaderDoes(t *testing.T) {
 			pass(millis(t, "way there", 0, 200*time.Millisecond))
 			unreported = true
 			pass(millis(t, "way back", 0, 200*time.Millisecond))
-			s.acknowledged(beat{sent: sent, acked: now})
+			s.acknowledged(heartbeat{sent: sent, acked: now})
 			require.False(t, s.from.After(heard), "counts from %v after the leader", s.from.Sub(heard))
 		}
 	})
 }
 
 // A Locker grants only while more than half the lease time is left.
-func TestPunctualBeatsKeepMoreThanHalfTheLease(t *testing.T) {
+func TestPunctualHeartbeatsKeepMoreThanHalfTheLease(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		now := time.Unix(0, 0)
-		var s lease
+		var s sessionTerm
 		s.grant(millis(t, "timeout", time.Second, time.Hour), now)
 		require.LessOrEqual(t, s.period(), s.granted/5)
 		const roundTrip = 5 * time.Millisecond
@@ -58,37 +58,37 @@ func TestPunctualBeatsKeepMoreThanHalfTheLease(t *testing.T) {
 			if age := now.Sub(s.from); age >= s.granted/2 {
 				t.Fatalf("the lease is %v old", age)
 			}
-			s.acknowledged(beat{sent: sent, acked: now})
+			s.acknowledged(heartbeat{sent: sent, acked: now})
 		}
 	})
 }
 
 func TestResumingASessionRenewsNothingAndCanOnlyShortenIt(t *testing.T) {
 	start := time.Now()
-	var s lease
+	var s sessionTerm
 	for i, timeout := range []time.Duration{10 * time.Second, 4 * time.Second, 20 * time.Second} {
 		s.grant(timeout, start.Add(time.Duration(i)*time.Second))
 	}
-	assert.Equal(t, lease{granted: 4 * time.Second, from: start}, s)
+	assert.Equal(t, sessionTerm{granted: 4 * time.Second, from: start}, s)
 }
 
-func TestLateBeatDoesNotReviveALapsedLease(t *testing.T) {
+func TestLateHeartbeatDoesNotReviveALapsedLease(t *testing.T) {
 	start := time.Now()
 	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
-	var s lease
-	assert.False(t, s.lapse(start), "there is no session yet")
+	var s sessionTerm
+	assert.False(t, s.checkLapsed(start), "there is no session yet")
 	s.grant(10*time.Second, start)
-	s.acknowledged(beat{sent: at(6), acked: at(7)})
-	assert.False(t, s.lapse(at(10)))
-	assert.True(t, s.lapse(at(11)))
-	s.acknowledged(beat{sent: at(9), acked: at(11)})
+	s.acknowledged(heartbeat{sent: at(6), acked: at(7)})
+	assert.False(t, s.checkLapsed(at(10)))
+	assert.True(t, s.checkLapsed(at(11)))
+	s.acknowledged(heartbeat{sent: at(9), acked: at(11)})
 	assert.Equal(t, start, s.from)
 }
 
-func TestLinkThatLapsesDuringItsHandshakeIsDeadOnceItIsUp(t *testing.T) {
-	l := &link{}
-	l.grant(time.Minute, time.Now().Add(-90*time.Second))
-	require.False(t, l.dead(), "it may yet reach the server, to close its session")
-	l.up = true
-	assert.True(t, l.dead())
+func TestSessionThatLapsesDuringItsHandshakeIsDeadOnceItIsConnected(t *testing.T) {
+	z := &zkSession{}
+	z.grant(time.Minute, time.Now().Add(-90*time.Second))
+	require.False(t, z.dead(), "it may yet reach the server, to close its session")
+	z.connected = true
+	assert.True(t, z.dead())
 }

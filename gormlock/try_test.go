@@ -23,26 +23,27 @@ func TestNoAnswerRestsOnAnExpiredRow(t *testing.T) {
 		limit := rapid.IntRange(1, 4).Draw(t, "limit")
 		ahead := rapid.SliceOfN(rapid.SampledFrom([]time.Duration{0, time.Second}), limit, 8).Draw(t, "time left to those ahead")
 		claim := locker.Claim{ID: 1, Key: "key", Limit: limit, Queue: rapid.Bool().Draw(t, "queue")}
-		k := newClerk(&session{cfg: locker.SessionConfig{ID: "SELF", TTL: time.Second}}, nil)
-		own := k.ticketFor(claim)
+		w := newBatchWorker(&session{cfg: locker.SessionConfig{ID: "SELF", TTL: time.Second}}, nil)
+		own := w.stateOf(claim)
 
-		rows := []row{{name: own.name, fence: 100, limit: limit, left: time.Second}}
-		var expired []name
+		rows := []row{{rowID: own.rowID, fence: 100, limit: limit, left: time.Second}}
+		var expired []rowID
 		for i, left := range ahead {
-			rows = append(rows, row{name: name{"key", fmt.Sprint(i)}, fence: int64(i + 1), limit: limit, left: left})
+			rows = append(rows, row{rowID: rowID{"key", fmt.Sprint(i)}, fence: int64(i + 1), limit: limit, left: left})
 			if left == 0 {
-				expired = append(expired, rows[i+1].name)
+				expired = append(expired, rows[i+1].rowID)
 			}
 		}
 		if len(expired) == 0 {
-			rows[1].left, expired = 0, []name{rows[1].name}
+			rows[1].left, expired = 0, []rowID{rows[1].rowID}
 		}
-		l := newLine(rapid.Permutation(rows).Draw(t, "order read"))
-		require.Equal(t, own.name, l.rows[len(ahead)].name)
+		lines := newSnapshot(1)
+		lines.add("key", rapid.Permutation(rows).Draw(t, "order read"))
+		require.Equal(t, own.rowID, lines.byKey["key"].rows[len(ahead)].rowID)
 
-		var next step
+		next := plan{hasExpired: map[string]bool{}}
 		try := &call{Req: op{kind: opTry, Claim: claim}}
-		k.answer(try, reading{lines: map[string]keyLine{"key": l}, places: map[name]int{own.name: len(ahead)}}, &next)
+		w.answer(try, lines, &next)
 		assert.False(t, try.Finished())
 		assert.Empty(t, next.busy)
 		assert.Equal(t, expired, next.expired)

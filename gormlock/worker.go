@@ -1,0 +1,219 @@
+package gormlock
+
+import (
+	"context"
+	"database/sql"
+	"maps"
+	"time"
+
+	"github.com/joblock/joblock/internal/batch"
+	"github.com/joblock/joblock/locker"
+)
+
+type opKind int
+
+const (
+	opTry opKind = iota
+	opRelease
+	opMark
+	opRefresh  // read the key's line, to admit its waiters
+	opPoll     // refresh each key that no wake lock covers
+	opDeferred // see deferred.go
+	opPing     // keep the connection alive
+)
+
+type op struct {
+	locker.Claim
+	kind    opKind
+	raiseTo time.Time
+}
+
+type result struct {
+	answer    locker.Answer
+	mark, now time.Time
+}
+
+type call = batch.Call[op, result]
+
+// A claimState is what the worker remembers of a claim.
+type claimState struct {
+	rowID
+	id    locker.ClaimID
+	limit int
+
+	inserting     bool // an INSERT of its row has been sent and not answered
+	mayArriveLate bool // a statement on its row was never answered
+	inserted      bool
+	rejected      bool // it found its key busy and does not queue, so its row may be deleted at any time
+
+	hadWakeLock bool      // perhaps on a connection that has since broken
+	wakeLockDue time.Time // zero until it is planned
+	admittedAt  time.Time // zero unless it has waited, and its row does not yet say until when
+}
+
+// A batchWorker applies batches of calls. Only the batcher's goroutine touches it.
+type batchWorker struct {
+	*session
+	conn        *pinnedConn
+	claims      map[locker.ClaimID]*claimState
+	waiters     map[string]*keyWaiters
+	polled      map[string]bool // the keys in waiters that no wake lock covers
+	pollTimer   *batch.Timer
+	triesPutOff bool // from the last batch to this one
+
+	wakeLockConn  *sql.Conn // the connection that has the wakeLocks
+	wakeLocks     map[*claimState]bool
+	listenerSlots chan struct{} // holds a value for each listener that is running
+	deferred      map[*claimState]bool
+	deferredTimer *batch.Timer
+}
+
+func newBatchWorker(s *session, conn *pinnedConn) *batchWorker {
+	return &batchWorker{
+		session: s, conn: conn, listenerSlots: make(chan struct{}, maxListeners),
+		claims: map[locker.ClaimID]*claimState{}, waiters: map[string]*keyWaiters{}, polled: map[string]bool{}, deferred: map[*claimState]bool{},
+		deferredTimer: batch.NewTimer(func() { s.calls.Go(op{kind: opDeferred}) }),
+		pollTimer:     batch.NewTimer(func() { s.calls.Go(op{kind: opPoll}) }),
+	}
+}
+
+func (w *batchWorker) stop() {
+	w.deferredTimer.Stop()
+	w.pollTimer.Stop()
+	w.conn.close()
+}
+
+// send lets a batch's releases go ahead by themselves, once, if it has tries too.
+// Callers that unlock and lock again then join those tries, and in the next
+// batch all share one commit where two groups would have taken turns.
+func (w *batchWorker) send(ctx context.Context, calls []*call) error {
+	releases := unfinished(calls, opRelease)
+	w.triesPutOff = !w.triesPutOff && len(releases) > 0 && len(unfinished(calls, opTry)) > 0
+	if !w.triesPutOff {
+		return w.sendAll(ctx, calls)
+	}
+	if err := w.sendAll(ctx, releases); err != nil {
+		w.calls.Go(op{kind: opPoll})
+		for _, refresh := range unfinished(calls, opRefresh) { // their listeners have ended
+			w.poll(refresh.Req.Key)
+		}
+		return err
+	}
+	return batch.ErrAgain
+}
+
+func (w *batchWorker) sendAll(ctx context.Context, calls []*call) error {
+	released, toRefresh := map[*call]*claimState{}, map[string]bool{}
+	for _, c := range calls {
+		switch c.Req.kind {
+		case opRelease:
+			released[c] = w.forget(c.Req.Claim)
+			toRefresh[c.Req.Key] = true
+		case opRefresh:
+			toRefresh[c.Req.Key] = true
+		case opPoll:
+			for key := range w.polled {
+				w.refreshSoon(key)
+			}
+		}
+	}
+	maps.DeleteFunc(toRefresh, func(key string, _ bool) bool { return w.waiters[key] == nil })
+
+	err := w.conn.do(ctx, func(c conn) error { return w.apply(ctx, c, calls, released, toRefresh) })
+	if err != nil {
+		for key := range toRefresh {
+			w.poll(key)
+		}
+	}
+	for _, claim := range released {
+		if w.wakeLocks[claim] { // the release failed, and nothing else would ever free its wake lock
+			w.conn.close()
+		}
+	}
+	if len(w.deferred) > 0 && err == nil { // otherwise the next ping does it
+		w.deferredTimer.Set(wakeLockDelay / 2)
+	}
+	if len(w.polled) > 0 {
+		w.pollTimer.Set(pollInterval + time.Duration(len(w.polled))*pollIntervalPerKey)
+	}
+	return err
+}
+
+// apply does the calls that are not finished yet: releases first, as each may
+// let in a claim of the same batch.
+func (w *batchWorker) apply(ctx context.Context, c conn, calls []*call, released map[*call]*claimState, toRefresh map[string]bool) error {
+	w.noticeNewConn(c)
+	if len(calls) == 1 && calls[0].Req.kind == opPing {
+		return c.PingContext(ctx)
+	}
+	if c.locked.isChecking() {
+		if err := w.failBlockedCalls(ctx, c, calls, toRefresh); err != nil {
+			return err
+		}
+	}
+	releases := unfinished(calls, opRelease)
+	claims := make([]*claimState, len(releases))
+	for i, release := range releases {
+		claims[i] = released[release]
+	}
+	if err := w.remove(ctx, c, claims); err != nil {
+		return err
+	}
+	for _, release := range releases {
+		release.Finish(nil)
+	}
+	if err := w.tryAndRefresh(ctx, c, unfinished(calls, opTry), toRefresh); err != nil {
+		return err
+	}
+	if err := c.mark(ctx, unfinished(calls, opMark)); err != nil {
+		return err
+	}
+	return w.doDeferred(ctx, c)
+}
+
+func unfinished(calls []*call, kind opKind) (found []*call) {
+	for _, c := range calls {
+		if c.Req.kind == kind && !c.Finished() {
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+func (w *batchWorker) stateOf(c locker.Claim) *claimState {
+	if w.claims[c.ID] == nil {
+		w.claims[c.ID] = &claimState{rowID: w.rowOf(c), id: c.ID, limit: c.Limit}
+	}
+	return w.claims[c.ID]
+}
+
+// forget returns the claim's last state. If it has none, anything may have been sent.
+func (w *batchWorker) forget(c locker.Claim) *claimState {
+	claim := w.claims[c.ID]
+	if claim == nil {
+		return &claimState{rowID: w.rowOf(c), mayArriveLate: true}
+	}
+	delete(w.claims, c.ID)
+	delete(w.deferred, claim)
+	w.stopWaiting(claim)
+	return claim
+}
+
+// remove takes claims out of line, and then wakes those that wait behind them.
+func (w *batchWorker) remove(ctx context.Context, c conn, claims []*claimState) error {
+	var toDelete, toTombstone []rowID
+	for _, claim := range claims {
+		if claim.mayArriveLate || claim.inserting {
+			toTombstone = append(toTombstone, claim.rowID)
+		} else if claim.inserted {
+			toDelete = append(toDelete, claim.rowID)
+		}
+	}
+	if err := c.delete(ctx, toDelete, ""); err != nil {
+		return err
+	}
+	if err := c.tombstone(ctx, toTombstone); err != nil {
+		return err
+	}
+	return w.releaseWakeLocks(ctx, c, claims)
+}

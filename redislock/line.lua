@@ -1,0 +1,184 @@
+-- A key's line is one field, with a row for each claim:
+--
+--   session.claim fence limit expiry since state
+--
+-- Once parsed, it is a list of claims, in which one that has left has no state.
+
+-- applyToLines does the operations with these numbers, and adds to the reply the
+-- number, status, fence or mark, and time until the next try of each. It returns
+-- the set of claims that must be told of their admission. Its functions are local
+-- to it so that a batch which needs none of them does not make them.
+local function applyToLines(db, request, numbers, reply)
+  local WAITING, HOLDING, REVOKED = 'w', 'h', 'r'
+  local STATUS = { held = 1, waiting = 2, busy = 3, paused = 4, lost = 5, revoked = 6 }
+  local admitted = {}
+
+  local function add(line, claim)
+    line[#line + 1] = claim
+    line.byName[claim.name] = claim
+    if claim.state ~= WAITING then
+      line.holders = line.holders + 1
+    end
+  end
+
+  local function remove(line, claim)
+    line.byName[claim.name] = nil
+    if claim.state ~= WAITING then
+      line.holders = line.holders - 1
+    end
+    claim.state = nil
+  end
+
+  -- admitWaiters has the rule for who may hold a key, as Line does in package locker.
+  local function admitWaiters(line)
+    while not db.paused and line.firstWaiter <= #line do
+      local claim = line[line.firstWaiter]
+      if claim.state == WAITING then
+        if line.holders >= tonumber(claim.limit) then
+          return
+        end
+        claim.state, claim.since = HOLDING, db.nowText
+        line.holders = line.holders + 1
+        admitted[claim] = true
+      end
+      line.firstWaiter = line.firstWaiter + 1
+    end
+  end
+
+  -- parse leaves out claims that have run out, and waiters of an earlier epoch,
+  -- whose fences may have been passed.
+  local function parse(text)
+    local line = { byName = {}, holders = 0, firstWaiter = 1, soonestExpiry = db.now + request.ttl }
+    for name, fence, limit, expiry, since, state in string.gmatch(text or '', '(%S+) (%d+) (%d+) (%d+) (%d+) (%a)\n') do
+      local expires = tonumber(expiry)
+      if expires > db.now and (state ~= WAITING or tonumber(fence) > db.epoch) then
+        add(line, { name = name, fence = fence, limit = limit, expiry = expiry, since = since, state = state })
+        line.soonestExpiry = math.min(line.soonestExpiry, expires)
+      end
+    end
+    admitWaiters(line)
+    return line
+  end
+
+  -- format returns false for an empty line.
+  local function format(line)
+    local rows = {}
+    for _, c in ipairs(line) do
+      if c.state then
+        rows[#rows + 1] = c.name .. ' ' .. c.fence .. ' ' .. c.limit .. ' ' .. c.expiry .. ' ' .. c.since .. ' ' .. c.state .. '\n'
+      end
+    end
+    return #rows > 0 and table.concat(rows)
+  end
+
+  local function try(line, name, limit, queues)
+    local claim = line.byName[name]
+    if claim and tonumber(claim.fence) < db.epoch then
+      remove(line, claim)
+      claim = nil
+    end
+    if not claim then
+      claim = { name = name, fence = nextFence(db), limit = limit, expiry = db.expiryText, since = db.nowText, state = WAITING }
+      add(line, claim)
+      admitWaiters(line)
+    end
+    claim.expiry = db.expiryText
+    admitted[claim] = nil -- the reply tells it
+    if claim.state ~= WAITING then
+      return STATUS.held, tonumber(claim.fence)
+    elseif queues then
+      return STATUS.waiting, tonumber(claim.fence), (db.paused and db.pause or line.soonestExpiry) - db.now + 1
+    end
+    remove(line, claim)
+    return db.paused and STATUS.paused or STATUS.busy
+  end
+
+  local function release(line, name)
+    if db.paused then -- or a renewal on its way would take the lease up again
+      put(db, 'x:' .. name, decimal(db.pause))
+    end
+    if line.byName[name] then
+      remove(line, line.byName[name])
+      admitWaiters(line)
+    end
+  end
+
+  -- restore lets a holder that the data has forgotten take its lease up again,
+  -- unless a later one has the key. Of two exclusive holders the higher fence wins.
+  local function restore(line, name, limit, fence)
+    if not db.paused or redis.call('HEXISTS', KEYS[1], 'x:' .. name) == 1 then
+      return
+    end
+    for _, other in ipairs(line) do
+      if other.state and other.state ~= WAITING then
+        local otherFence = tonumber(other.fence)
+        if otherFence > tonumber(fence) and (other.limit == '1' or otherFence > db.epoch) then
+          return
+        elseif otherFence < tonumber(fence) and limit == '1' then
+          remove(line, other)
+        end
+      end
+    end
+    add(line, { name = name, fence = fence, limit = limit, expiry = db.expiryText, since = db.nowText, state = HOLDING })
+  end
+
+  local function renew(line, name, limit, fence, isHolder)
+    if isHolder and not line.byName[name] then
+      restore(line, name, limit, fence)
+    end
+    local claim = line.byName[name]
+    if not claim or claim.fence ~= fence or (not isHolder and tonumber(fence) < db.epoch) then
+      return STATUS.lost
+    end
+    claim.expiry = db.expiryText
+    return claim.state == WAITING and STATUS.waiting or claim.state == REVOKED and STATUS.revoked or STATUS.held
+  end
+
+  local function revoke(line)
+    for _, claim in ipairs(line) do
+      if claim.state == HOLDING then
+        claim.state = REVOKED
+      end
+    end
+  end
+
+  local function raiseMark(n, raiseTo)
+    if tonumber(raiseTo) > tonumber(db.stored[n] or 0) then
+      db.stored[n] = raiseTo
+      put(db, request.fields[n], raiseTo)
+    end
+    return 0, tonumber(db.stored[n] or 0)
+  end
+
+  local lines = {} -- by the number of the first operation on each
+
+  local function apply(n)
+    local verb, limit, number = string.match(request.actions[n], '^(%a+) ?(%d*) ?(%d*)$')
+    local name, first = request.claims[n], tonumber(request.fields[n]) or n
+    if verb == 'mark' then
+      return raiseMark(first, number)
+    end
+    lines[first] = lines[first] or parse(db.stored[first])
+    if verb == 'queue' or verb == 'try' then
+      return try(lines[first], name, limit == '' and '1' or limit, verb == 'queue')
+    elseif verb == 'release' then
+      return release(lines[first], name)
+    elseif verb == 'hold' or verb == 'wait' then
+      return renew(lines[first], name, limit, number, verb == 'hold')
+    end
+    return revoke(lines[first])
+  end
+
+  for _, n in ipairs(numbers) do
+    local status, number, retryAfter = apply(n)
+    local size = #reply
+    reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = n, status or 0, number or 0, retryAfter or 0
+  end
+  for n, line in pairs(lines) do
+    local text = format(line)
+    if text ~= db.stored[n] then
+      put(db, request.fields[n], text)
+    end
+  end
+  return admitted
+end
