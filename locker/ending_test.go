@@ -25,7 +25,7 @@ var endings = map[string]ending{
 	"Close":      {nil, func(f *fleet) { f.closeInBackground(f.a) }, locker.ErrClosed},
 }
 
-func (e ending) happen(f *fleet) {
+func (e ending) bringAbout(f *fleet) {
 	pass(time.Second)
 	e.act(f)
 	pass(0)
@@ -42,7 +42,7 @@ func TestEndedLeaseKeepsItsKeyUntilUnlock(t *testing.T) {
 		holder := f.lock(f.a, e.opts...)
 		ctx := holder.Context()
 		waiter := f.do(f.b, nothing)
-		e.happen(f)
+		e.bringAbout(f)
 		assert.ErrorIs(f, context.Cause(ctx), e.cause)
 
 		pass(ttl - time.Millisecond)
@@ -59,7 +59,7 @@ func TestEndedLeaseKeepsItsKeyUntilUnlock(t *testing.T) {
 func TestEndedLeaseOfAHungHolderIsFreedOneLeaseTimeLater(t *testing.T) {
 	eachInFleet(t, endings, func(f *fleet, e ending) {
 		hung := f.lock(f.a, e.opts...)
-		e.happen(f)
+		e.bringAbout(f)
 		ended := time.Now()
 		next := f.lock(f.b)
 		assert.Equal(f, ttl, time.Since(ended))
@@ -79,7 +79,7 @@ func TestDoSaysWhyTheLeaseEndedWhateverTheJobReturns(t *testing.T) {
 					assert.ErrorIs(f, context.Cause(ctx), e.cause)
 					return result
 				}, e.opts...)
-				e.happen(f)
+				e.bringAbout(f)
 				assert.ErrorIs(f, job.wait(), e.cause)
 				if result != nil {
 					assert.ErrorIs(f, job.wait(), result)

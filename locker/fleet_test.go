@@ -73,13 +73,13 @@ func (f *fleet) start(opts ...locker.Option) *process {
 		p.link.heal()
 		assert.NoError(f, p.Close())
 		synctest.Wait()
-		p.checkBooks(f)
+		p.checkIdle(f)
 	})
 	return p
 }
 
-// checkBooks holds for a process that neither holds nor wants a key.
-func (p *process) checkBooks(t assert.TestingT) {
+// checkIdle holds for a process that neither holds nor wants a key.
+func (p *process) checkIdle(t assert.TestingT) {
 	count := func(kind locker.EventKind) int { return len(p.saw(kind)) }
 	assert.Zero(t, p.Kept(), "queues, claims and calls still kept")
 	assert.Equal(t, count(locker.EventWait), count(locker.EventGrant)+count(locker.EventSkip)+count(locker.EventGiveUp), "waits and their outcomes")

@@ -105,7 +105,7 @@ func TestNoGoroutineOutlivesClose(t *testing.T) {
 	require.NoError(t, errors.Join(ps[0].Close(), ps[1].Close()))
 	workers.Wait()
 	for _, p := range ps {
-		p.checkBooks(t)
+		p.checkIdle(t)
 	}
 	assert.Equal(t, len(ps[0].saw(locker.EventJob))+len(ps[1].saw(locker.EventJob)), counts[0]+counts[1])
 }

@@ -138,13 +138,13 @@ func (k *link) erase() {
 	}
 }
 
-// through makes one call. No two calls on one lane may be in flight together.
-func through[T any](ctx context.Context, k *link, o op, lane string, call func() (T, error)) (T, error) {
+// through makes one call. No two calls of one callID may be in flight together.
+func through[T any](ctx context.Context, k *link, o op, callID string, call func() (T, error)) (T, error) {
 	f := fault(healthy)
 	k.with(func() {
 		assert.Zero(k.t, k.closes, "%s after Close", o)
-		assert.False(k.t, k.inFlight[lane], "two calls at once for %s", lane)
-		k.inFlight[lane] = lane != ""
+		assert.False(k.t, k.inFlight[callID], "two calls at once for %s", callID)
+		k.inFlight[callID] = callID != ""
 		k.active++
 		k.calls[o]++
 		if next := k.next[o]; len(next) > 0 {
@@ -153,7 +153,7 @@ func through[T any](ctx context.Context, k *link, o op, lane string, call func()
 			f = k.faults[o]
 		}
 	})
-	defer k.with(func() { delete(k.inFlight, lane); k.active-- })
+	defer k.with(func() { delete(k.inFlight, callID); k.active-- })
 
 	var result, none T
 	err := f(ctx, func() {

@@ -65,12 +65,12 @@ type model struct {
 
 	mu      sync.Mutex
 	waiting int
-	stays   []*stay
+	stays   []*openLease
 	fences  map[string]int64
 }
 
-// A stay is a lease that its holder has not yet unlocked.
-type stay struct {
+// An openLease is a lease that its holder has not yet unlocked.
+type openLease struct {
 	*locker.Lease
 	told time.Time // when its context ended
 }
@@ -124,7 +124,7 @@ func (m *model) lock(t *rapid.T) {
 		m.waiting--
 		switch {
 		case err == nil:
-			m.granted(lease)
+			m.checkGrantLocked(lease)
 		case errors.Is(err, locker.ErrLost):
 			m.t.Errorf("an acquire failed as lost: %v", err)
 		case !bounded && !errors.Is(err, context.Canceled) && !errors.Is(err, locker.ErrClosed) && !errors.Is(err, locker.ErrRefused):
@@ -133,8 +133,8 @@ func (m *model) lock(t *rapid.T) {
 	})
 }
 
-// granted checks promises of one holder, notice and fences. It needs mu.
-func (m *model) granted(lease *locker.Lease) {
+// checkGrantLocked checks promises of one holder, notice and fences.
+func (m *model) checkGrantLocked(lease *locker.Lease) {
 	key, inside := lease.Key(), 0
 	for _, s := range m.stays {
 		if s.Key() == key && (s.told.IsZero() || time.Since(s.told) < ttl/5) {
@@ -146,7 +146,7 @@ func (m *model) granted(lease *locker.Lease) {
 		assert.Greater(m.t, lease.Fence(), m.fences[key], "the fence of %q", key)
 		m.fences[key] = lease.Fence()
 	}
-	s := &stay{Lease: lease}
+	s := &openLease{Lease: lease}
 	m.stays = append(m.stays, s)
 	context.AfterFunc(lease.Context(), func() {
 		m.mu.Lock()
@@ -228,7 +228,7 @@ func (m *model) recover() {
 	assert.Zero(m.t, m.waiting, "callers still waiting for keys that nobody holds")
 	m.mu.Unlock()
 	for _, p := range m.all {
-		p.checkBooks(m.t)
+		p.checkIdle(m.t)
 	}
 	infos, err := m.running[0].List(context.Background(), "")
 	assert.NoError(m.t, err)

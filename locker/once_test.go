@@ -69,7 +69,7 @@ func TestOnceRepeatsATickOnlyIfItsRunWasInterrupted(t *testing.T) {
 		first := once(ctx, f.a, tick, r.job, r.ending.opts...)
 		second := once(f.ctx, f.b, tick, nothing)
 		if r.ending.act != nil {
-			r.ending.happen(f)
+			r.ending.bringAbout(f)
 		}
 		if r.cancel {
 			cancel()

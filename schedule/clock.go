@@ -19,11 +19,11 @@ type run struct {
 	stop       context.CancelFunc
 	goroutines sync.WaitGroup // started only under mu, while ctx is live
 
-	agenda    agenda
-	lastRead  time.Time
-	newcomers []*job // started, and not yet looked for in the store
-	surveying bool
-	err       error
+	byNextTick jobHeap
+	lastRead   time.Time
+	newJobs    []*job // started, and not yet looked for in the store
+	isFinding  bool
+	err        error
 }
 
 func (r *run) begin() error {
@@ -33,9 +33,9 @@ func (r *run) begin() error {
 		return errors.New("joblock: schedule: Run is already in progress")
 	}
 	r.run = r
-	now := r.readClock()
+	now := r.readClockLocked()
 	for _, j := range r.jobs {
-		r.start(j, now)
+		r.startLocked(j, now)
 	}
 	return nil
 }
@@ -52,8 +52,8 @@ func (r *run) end() error {
 	return r.err
 }
 
-// keepTime is the one loop that watches the clock for all jobs.
-func (r *run) keepTime(done <-chan struct{}) {
+// watchClock is the one loop that watches the clock for all jobs.
+func (r *run) watchClock(done <-chan struct{}) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -73,52 +73,52 @@ func (r *run) keepTime(done <-chan struct{}) {
 func (r *run) dispatch() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.agenda) == 0 {
+	if len(r.byNextTick) == 0 {
 		return longestSleep
 	}
-	now := r.readClock()
-	for j := r.agenda[0]; !j.next.After(now); j = r.agenda[0] {
+	now := r.readClockLocked()
+	for j := r.byNextTick[0]; !j.next.After(now); j = r.byNextTick[0] {
 		tick, _ := newest(j.times, j.next.Add(-time.Nanosecond), now)
-		r.offer(j, turn{tick: tick})
+		r.offerLocked(j, dueTick{tick: tick})
 		j.next = j.times.next(now)
-		heap.Fix(&r.agenda, 0)
+		heap.Fix(&r.byNextTick, 0)
 	}
-	return min(r.agenda[0].next.Sub(r.now()), longestSleep)
+	return min(r.byNextTick[0].next.Sub(r.now()), longestSleep)
 }
 
-// readClock returns the wall clock. If that has been set back, the jobs are
+// readClockLocked returns the wall clock. If that has been set back, the jobs are
 // planned anew, or they would sleep until it reached its old reading; the marks
-// keep ticks from running twice. It needs mu.
-func (r *run) readClock() time.Time {
+// keep ticks from running twice.
+func (r *run) readClockLocked() time.Time {
 	now := r.now().Round(0) // without the monotonic reading, which hides steps
 	if now.Before(r.lastRead) {
-		for _, j := range r.agenda {
+		for _, j := range r.byNextTick {
 			j.next = j.times.next(now)
 		}
-		heap.Init(&r.agenda)
+		heap.Init(&r.byNextTick)
 	}
 	r.lastRead = now
 	return now
 }
 
-// An agenda is a heap of jobs, by next tick.
-type agenda []*job
+// A jobHeap orders jobs by next tick.
+type jobHeap []*job
 
-func (a agenda) Len() int           { return len(a) }
-func (a agenda) Less(i, k int) bool { return a[i].next.Before(a[k].next) }
+func (a jobHeap) Len() int           { return len(a) }
+func (a jobHeap) Less(i, k int) bool { return a[i].next.Before(a[k].next) }
 
-func (a agenda) Swap(i, k int) {
+func (a jobHeap) Swap(i, k int) {
 	a[i], a[k] = a[k], a[i]
-	a[i].place, a[k].place = i, k
+	a[i].heapIndex, a[k].heapIndex = i, k
 }
 
-func (a *agenda) Push(x any) {
+func (a *jobHeap) Push(x any) {
 	j := x.(*job)
-	j.place = len(*a)
+	j.heapIndex = len(*a)
 	*a = append(*a, j)
 }
 
-func (a *agenda) Pop() any {
+func (a *jobHeap) Pop() any {
 	last := len(*a) - 1
 	j := (*a)[last]
 	(*a)[last] = nil

@@ -20,20 +20,20 @@ type job struct {
 	locking []locker.LockOption
 
 	// Guarded by the Scheduler's mu.
-	next    time.Time
-	place   int                // in the agenda
-	cancel  context.CancelFunc // of the job's goroutine; nil while it is idle
-	waiting *turn              // the newest that came while that goroutine was at work
+	next      time.Time
+	heapIndex int                // in the jobHeap
+	cancel    context.CancelFunc // of the job's goroutine; nil while it is idle
+	waiting   *dueTick           // the newest that came while that goroutine was at work
 }
 
-// A turn is a tick that this replica is to run, unless another does.
-type turn struct {
+// A dueTick is a tick that this replica is to run, unless another does.
+type dueTick struct {
 	tick   time.Time
 	missed bool // it fell before the start, so it is for a job that has run before
 }
 
-// offer gives a job a turn, in place of any that it has not begun. It needs mu.
-func (r *run) offer(j *job, t turn) {
+// offerLocked gives a job a tick, in place of any that it has not begun.
+func (r *run) offerLocked(j *job, t dueTick) {
 	switch {
 	case r.ctx.Err() != nil:
 	case j.cancel != nil:
@@ -44,17 +44,18 @@ func (r *run) offer(j *job, t turn) {
 		r.goroutines.Go(func() {
 			defer cancel()
 			for next := &t; next != nil; next = r.takeWaiting(j) {
-				r.play(ctx, j, *next)
+				r.runTick(ctx, j, *next)
 			}
 		})
 	}
 }
 
-func (r *run) takeWaiting(j *job) *turn {
+func (r *run) takeWaiting(j *job) *dueTick {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t := j.waiting
-	if j.waiting = nil; t == nil {
+	j.waiting = nil
+	if t == nil {
 		j.cancel = nil
 	}
 	return t
@@ -66,8 +67,8 @@ func (r *run) superseded(j *job) bool {
 	return j.waiting != nil
 }
 
-// play returns when the tick has been run by some replica, or is given up.
-func (r *run) play(ctx context.Context, j *job, t turn) {
+// runTick returns when the tick has been run by some replica, or is given up.
+func (r *run) runTick(ctx context.Context, j *job, t dueTick) {
 	report := func(message string, err error) {
 		r.locks.Logger().ErrorContext(ctx, message, "job", j.name, "tick", t.tick.In(j.loc), "error", err)
 	}
@@ -94,13 +95,13 @@ func (r *run) play(ctx context.Context, j *job, t turn) {
 		case failures == 0:
 			report("joblock: a scheduled job cannot start; trying until its next tick", err)
 		}
-		if r.superseded(j) || !pause(ctx, failures) || r.superseded(j) {
+		if r.superseded(j) || !backOff(ctx, failures) || r.superseded(j) {
 			return
 		}
 	}
 }
 
-func (r *run) attempt(ctx context.Context, j *job, t turn) (ran bool, err error) {
+func (r *run) attempt(ctx context.Context, j *job, t dueTick) (ran bool, err error) {
 	if t.missed {
 		last, err := r.locks.LastTick(ctx, j.name)
 		if err != nil || last.IsZero() || !last.Before(t.tick) {
@@ -138,7 +139,7 @@ func (r *run) abort(err error) {
 	}
 }
 
-// pause backs off after this many earlier failures, and reports whether ctx is still live.
-func pause(ctx context.Context, failures int) bool {
+// backOff sleeps after this many earlier failures, and reports whether ctx is still live.
+func backOff(ctx context.Context, failures int) bool {
 	return timing.Sleep(ctx, 50*time.Millisecond<<min(failures, 4))
 }

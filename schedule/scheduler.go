@@ -87,7 +87,7 @@ func (s *Scheduler) add(j *job, spec string, opts []JobOption) (err error) {
 	}
 	s.jobs[j.name] = j
 	if s.run != nil {
-		s.run.start(j, s.run.readClock())
+		s.run.startLocked(j, s.run.readClockLocked())
 		select {
 		case s.added <- struct{}{}:
 		default:
@@ -108,7 +108,7 @@ func (s *Scheduler) Remove(name string) bool {
 	}
 	delete(s.jobs, name)
 	if s.run != nil {
-		heap.Remove(&s.run.agenda, j.place)
+		heap.Remove(&s.run.byNextTick, j.heapIndex)
 		if j.cancel != nil {
 			j.cancel()
 		}
@@ -145,6 +145,6 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	if err := r.begin(); err != nil {
 		return err
 	}
-	r.keepTime(ctx.Done())
+	r.watchClock(ctx.Done())
 	return r.end()
 }

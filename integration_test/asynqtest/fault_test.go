@@ -33,7 +33,7 @@ func TestRedisRestartWhileTasksStepAsideChargesNone(t *testing.T) {
 		f.start(lockServer, f.config(), f.singleton())
 	}
 	restartAfter := func(arrivals int64) {
-		require.Eventually(t, func() bool { return f.arrivals.Load() >= arrivals }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return f.arrivals.Load() >= arrivals }, waitTimeout, time.Millisecond)
 		server.Kill()
 		time.Sleep(2 * time.Second) // longer than go-redis tries
 		server.Start()

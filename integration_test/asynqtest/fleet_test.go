@@ -23,8 +23,8 @@ import (
 	"github.com/joblock/joblock/middleware/asynqlock"
 )
 
-// patience bounds what should happen in seconds, on a machine however busy.
-const patience = 90 * time.Second
+// waitTimeout bounds what should happen in seconds, on a machine however busy.
+const waitTimeout = 90 * time.Second
 
 var quietLocks = locker.WithLogger(slog.New(slog.DiscardHandler))
 
@@ -250,7 +250,7 @@ func (f *fleet) processesInLine(locks *locker.Locker) int {
 
 func (f *fleet) await(what string, done func() bool) {
 	f.tb.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !done(); time.Sleep(20 * time.Millisecond) {
 		require.True(f.tb, time.Now().Before(deadline), "waited in vain until %s; failures: %v", what, f.failed())
 	}
 }

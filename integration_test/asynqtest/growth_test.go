@@ -86,7 +86,7 @@ func awaitProgress(tb testing.TB, left func() int) {
 		if now := left(); now < least {
 			least, fell = now, time.Now()
 		}
-		require.Less(tb, time.Since(fell), patience, "%d are left", least)
+		require.Less(tb, time.Since(fell), waitTimeout, "%d are left", least)
 	}
 }
 

@@ -145,13 +145,13 @@ func TestShutdownDoesNotWaitForWaiters(t *testing.T) {
 		f.enqueue(10, "hot", 0, asynq.MaxRetry(0))
 		f.enqueue(10, "hot", 0)
 		cfg := f.config()
-		cfg.ShutdownTimeout = patience
+		cfg.ShutdownTimeout = waitTimeout
 		s := f.start(lockServer, cfg, f.singleton())
 		f.awaitWaiting(20)
 
 		began := time.Now()
 		s.Shutdown()
-		assert.Less(t, time.Since(began), patience/2)
+		assert.Less(t, time.Since(began), waitTimeout/2)
 		assert.Equal(t, 20, f.stats().Scheduled)
 		assert.Empty(t, f.failed())
 	})

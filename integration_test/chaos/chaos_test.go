@@ -30,8 +30,8 @@ const (
 	workerRounds = 4
 )
 
-// A campaign is the arenas that run side by side.
-type campaign struct {
+// A trialGroup is the trials that run side by side.
+type trialGroup struct {
 	seed           uint64
 	began          time.Time
 	faults, grants atomic.Int64
@@ -39,7 +39,7 @@ type campaign struct {
 
 func TestPromisesHoldUnderChaos(t *testing.T) {
 	t.Parallel()
-	c := &campaign{seed: cmp.Or(*seedFlag, 1), began: time.Now()}
+	c := &trialGroup{seed: cmp.Or(*seedFlag, 1), began: time.Now()}
 	pace := shortPace
 	if *soak {
 		c.seed, pace = cmp.Or(*seedFlag, rand.Uint64()), soakPace
@@ -49,32 +49,32 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 
 	var mu sync.Mutex
 	tallies := map[string]tally{}
-	var arenas sync.WaitGroup // t.Parallel would run only as many at once as there are cores
-	for i, s := range sites {
-		arenas.Go(func() {
+	var trials sync.WaitGroup // t.Parallel would run only as many at once as there are cores
+	for i, s := range allSetups {
+		trials.Go(func() {
 			t.Run(s.name, func(t *testing.T) {
-				a := newArena(t, s.start(t), ledgers, maxWorkers, orders{Seed: c.seed, Pace: pace})
-				c.wage(a, uint64(i))
+				a := newTrial(t, s.start(t), ledgers, maxWorkers, workerConfig{Seed: c.seed, Pace: pace})
+				c.injectFaults(a, uint64(i))
 				a.finish(*soak)
-				assert.Empty(t, a.verdict.broken(), "%v", &a.verdict)
+				assert.Empty(t, a.findings.broken(), "%v", &a.findings)
 				mu.Lock()
 				defer mu.Unlock()
 				tallies[s.name] = a.tally()
 			})
 		})
 	}
-	arenas.Wait()
+	trials.Wait()
 	t.Logf("after %v:\n%s", time.Since(c.began).Round(time.Second), summarise(tallies))
 	if t.Failed() {
 		t.Logf("to strike the same faults again, add -seed %d", c.seed)
 	}
 }
 
-// wage returns early if the arena is stuck.
-func (c *campaign) wage(a *arena, stream uint64) {
+// injectFaults returns early if the trial is stuck.
+func (c *trialGroup) injectFaults(a *trial, stream uint64) {
 	var counted int64
-	play := func(round []blow) bool {
-		resumed := a.play(round)
+	runRound := func(round []injection) bool {
+		resumed := a.runRound(round)
 		grants, _ := a.history.counts()
 		c.faults.Add(int64(len(round)))
 		c.grants.Add(grants - counted)
@@ -83,22 +83,22 @@ func (c *campaign) wage(a *arena, stream uint64) {
 	}
 
 	// No run passes without a holder that has lost its lease and tried to write.
-	// On a busy machine the blow often lands after the holder has unlocked.
+	// On a busy machine the injection often lands after the holder has unlocked.
 	for refusals := 0; refusals == 0; _, refusals = a.history.counts() {
-		require.Less(a.t, len(a.blows), 30, "Guard has refused no holder that was cut off")
-		if !play(a.cutOffHolder()) {
+		require.Less(a.t, len(a.injections), 30, "Guard has refused no holder that was cut off")
+		if !runRound(a.cutOffHolder()) {
 			return
 		}
 	}
 
-	onWorkers, onServers := newDealer(a, c.seed, 2*stream), newDealer(a, c.seed, 2*stream+1)
+	onWorkers, onServers := newPlanner(a, c.seed, 2*stream), newPlanner(a, c.seed, 2*stream+1)
 	if !*soak {
 		for time.Since(c.began) < shortRun {
-			if !play(onWorkers.workerRound()) {
+			if !runRound(onWorkers.workerRound()) {
 				return
 			}
 		}
-		play(onServers.serverRound())
+		runRound(onServers.serverRound())
 		return
 	}
 	for round := 1; c.faults.Load() < *wantFaults || c.grants.Load() < *wantGrants; round++ {
@@ -106,7 +106,7 @@ func (c *campaign) wage(a *arena, stream uint64) {
 		if round%(workerRounds+1) == 0 {
 			next = onServers.serverRound
 		}
-		if !play(next()) {
+		if !runRound(next()) {
 			return
 		}
 	}

@@ -11,34 +11,34 @@ import (
 // A fault is one way to break a server or a worker.
 type fault struct {
 	name string
-	// inflict returns once the fault is healed. Most faults last for span.
-	inflict func(victim *worker, span time.Duration)
+	// apply returns once the fault is healed. Most faults last for span.
+	apply   func(victim *worker, span time.Duration)
 	timed   bool // span matters
 	forgets bool // the store loses marks that it has acknowledged
-	grave   bool // a restart or a failover: the short run has time for one fault on servers, and draws it from these
+	major   bool // a restart or a failover: the short run has time for one fault on servers, and draws it from these
 }
 
-// spell is a fault that lasts for its span.
-func spell(name string, begin func(victim *worker) (heal func())) fault {
-	return fault{name: name, timed: true, inflict: func(victim *worker, span time.Duration) {
+// timedFault is a fault that lasts for its span.
+func timedFault(name string, begin func(victim *worker) (heal func())) fault {
+	return fault{name: name, timed: true, apply: func(victim *worker, span time.Duration) {
 		heal := begin(victim)
 		time.Sleep(span)
 		heal()
 	}}
 }
 
-// jolt is a fault on a server that takes what time it takes.
-func jolt(name string, inflict func()) fault {
-	return fault{name: name, inflict: func(*worker, time.Duration) { inflict() }}
+// untimedFault is a fault on a server that takes what time it takes.
+func untimedFault(name string, apply func()) fault {
+	return fault{name: name, apply: func(*worker, time.Duration) { apply() }}
 }
 
-func (f fault) forgetting() fault {
+func (f fault) asForgetful() fault {
 	f.forgets = true
 	return f
 }
 
-func (f fault) gravely() fault {
-	f.grave = true
+func (f fault) asMajor() fault {
+	f.major = true
 	return f
 }
 
@@ -53,7 +53,7 @@ func pause(p *servers.Process) (heal func()) {
 }
 
 func onNetwork(name string, begin func(*servers.Network)) fault {
-	return spell(name, func(w *worker) func() {
+	return timedFault(name, func(w *worker) func() {
 		begin(w.network)
 		return w.network.Heal
 	})
@@ -62,11 +62,11 @@ func onNetwork(name string, begin func(*servers.Network)) fault {
 var cutOff = onNetwork("black hole both ways", func(n *servers.Network) { n.BlackHole(servers.Both) })
 
 var workerFaults = []fault{
-	spell("worker killed", func(w *worker) func() {
+	timedFault("worker killed", func(w *worker) func() {
 		w.requireAlive()
 		return kill(w.Process)
 	}),
-	spell("worker frozen", func(w *worker) func() { return pause(w.Process) }),
+	timedFault("worker frozen", func(w *worker) func() { return pause(w.Process) }),
 	cutOff,
 	onNetwork("black hole for requests", func(n *servers.Network) { n.BlackHole(servers.Requests) }),
 	onNetwork("black hole for replies", func(n *servers.Network) { n.BlackHole(servers.Replies) }),
@@ -74,11 +74,11 @@ var workerFaults = []fault{
 	onNetwork("replies held, then delivered", func(n *servers.Network) { n.Hold(servers.Replies) }),
 	onNetwork("traffic delayed", func(n *servers.Network) { n.Delay(servers.Both, 150*time.Millisecond) }),
 	onNetwork("connections refused", func(n *servers.Network) { n.Refuse() }),
-	{name: "connections reset", inflict: func(w *worker, _ time.Duration) { w.network.ResetConnections() }},
+	{name: "connections reset", apply: func(w *worker, _ time.Duration) { w.network.ResetConnections() }},
 }
 
-// A blow is one use of a fault.
-type blow struct {
+// An injection is one use of a fault.
+type injection struct {
 	fault
 	victim *worker       // nil for a fault on a server
 	aimed  bool          // it waits until the victim holds the ledger's key
@@ -90,12 +90,12 @@ type blow struct {
 	recovery       time.Duration // from the healing of its round until every worker had been served on every key
 }
 
-// A deck deals every fault once, in random order, before it deals any again.
-type deck struct{ all, left []fault }
+// A rotation returns every fault once, in random order, before it returns any again.
+type rotation struct{ all, left []fault }
 
-func (d *deck) deal(dice *rand.Rand) fault {
+func (d *rotation) next(random *rand.Rand) fault {
 	if len(d.left) == 0 {
-		for _, i := range dice.Perm(len(d.all)) {
+		for _, i := range random.Perm(len(d.all)) {
 			d.left = append(d.left, d.all[i])
 		}
 	}
@@ -104,47 +104,47 @@ func (d *deck) deal(dice *rand.Rand) fault {
 	return f
 }
 
-// A dealer draws an arena's rounds. Nothing but the seed bears on them. Workers
-// and servers have a dealer each, so that the number of rounds of one sort,
+// A planner draws a trial's rounds. Nothing but the seed bears on them. Workers
+// and servers have a planner each, so that the number of rounds of one sort,
 // which depends on the machine, does not change those of the other.
-type dealer struct {
-	dice             *rand.Rand
-	arena            *arena
-	workers, servers deck
+type planner struct {
+	random           *rand.Rand
+	trial            *trial
+	workers, servers rotation
 }
 
-func newDealer(a *arena, seed, stream uint64) *dealer {
-	onServers := slices.DeleteFunc(slices.Clone(a.site.faults), func(f fault) bool { return !f.grave && !*soak })
-	return &dealer{
-		dice: rand.New(rand.NewPCG(seed, stream)), arena: a,
-		workers: deck{all: workerFaults}, servers: deck{all: onServers},
+func newPlanner(a *trial, seed, stream uint64) *planner {
+	onServers := slices.DeleteFunc(slices.Clone(a.setup.faults), func(f fault) bool { return !f.major && !*soak })
+	return &planner{
+		random: rand.New(rand.NewPCG(seed, stream)), trial: a,
+		workers: rotation{all: workerFaults}, servers: rotation{all: onServers},
 	}
 }
 
 // workerRound strikes one worker, or two at overlapping times.
-func (d *dealer) workerRound() (round []blow) {
-	for _, i := range d.dice.Perm(len(d.arena.workers))[:1+d.dice.IntN(2)] {
-		round = append(round, d.blow(&d.workers, d.arena.workers[i]))
+func (d *planner) workerRound() (round []injection) {
+	for _, i := range d.random.Perm(len(d.trial.workers))[:1+d.random.IntN(2)] {
+		round = append(round, d.injection(&d.workers, d.trial.workers[i]))
 	}
 	return round
 }
 
 // serverRound strikes the servers, and half the time a worker too. Never two:
 // Redis notices a flush only through a session that is in touch with it.
-func (d *dealer) serverRound() []blow {
-	round := []blow{d.blow(&d.servers, nil)}
-	if d.dice.IntN(2) == 0 {
-		round = append(round, d.blow(&d.workers, d.arena.workers[d.dice.IntN(len(d.arena.workers))]))
+func (d *planner) serverRound() []injection {
+	round := []injection{d.injection(&d.servers, nil)}
+	if d.random.IntN(2) == 0 {
+		round = append(round, d.injection(&d.workers, d.trial.workers[d.random.IntN(len(d.trial.workers))]))
 	}
 	return round
 }
 
-func (d *dealer) blow(from *deck, victim *worker) blow {
-	site := d.arena.site
-	b := blow{fault: from.deal(d.dice), victim: victim, aimed: victim != nil && d.dice.IntN(2) == 0, delay: about(d.dice, 100*time.Millisecond)}
-	b.span = time.Duration(d.dice.Int64N(int64(site.ttl * 3 / 4)))
-	if b.long = b.timed && d.dice.IntN(3) == 0; b.long {
-		b.span = site.freedWithin() + b.span/2
+func (d *planner) injection(from *rotation, victim *worker) injection {
+	setup := d.trial.setup
+	b := injection{fault: from.next(d.random), victim: victim, aimed: victim != nil && d.random.IntN(2) == 0, delay: about(d.random, 100*time.Millisecond)}
+	b.span = time.Duration(d.random.Int64N(int64(setup.ttl * 3 / 4)))
+	if b.long = b.timed && d.random.IntN(3) == 0; b.long {
+		b.span = setup.freedWithin() + b.span/2
 	}
 	return b
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A history is what the workers of one arena have recorded so far.
+// A history is what the workers of one trial have recorded so far.
 type history struct {
 	t   *testing.T
 	dir string
@@ -21,7 +21,7 @@ type history struct {
 	lives    int64
 	events   []event
 	open     map[int64]int // where the pending events are
-	standing [maxWorkers]standing
+	progress [maxWorkers]progress
 	grants   int64
 	refusals int
 }
@@ -32,8 +32,8 @@ type tail struct {
 	unread []byte
 }
 
-// A standing is how far one worker has got.
-type standing struct {
+// A progress is how far one worker has got.
+type progress struct {
 	served [keyCount]instant // its latest grant on each key; for tickKey, the latest Once to return nil
 	stage  stage
 }
@@ -64,8 +64,8 @@ func (h *history) newLife(worker int) (path string, firstID int64) {
 	return file.Name(), h.lives << 32
 }
 
-// look calls see with the history up to date and locked.
-func (h *history) look(see func()) {
+// withLatest calls see with the history up to date and locked.
+func (h *history) withLatest(see func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, j := range h.journals {
@@ -74,18 +74,18 @@ func (h *history) look(see func()) {
 	see()
 }
 
-func (h *history) standings() (all []standing) {
-	h.look(func() { all = slices.Clone(h.standing[:]) })
+func (h *history) progresses() (all []progress) {
+	h.withLatest(func() { all = slices.Clone(h.progress[:]) })
 	return all
 }
 
 func (h *history) counts() (grants int64, refusals int) {
-	h.look(func() { grants, refusals = h.grants, h.refusals })
+	h.withLatest(func() { grants, refusals = h.grants, h.refusals })
 	return grants, refusals
 }
 
 func (h *history) snapshot() (events []event) {
-	h.look(func() { events = slices.Clone(h.events) })
+	h.withLatest(func() { events = slices.Clone(h.events) })
 	return events
 }
 
@@ -112,7 +112,7 @@ func (h *history) add(e event) {
 		delete(h.open, e.ID)
 	}
 
-	s := &h.standing[e.Worker]
+	s := &h.progress[e.Worker]
 	switch {
 	case e.Kind == leased && !seen:
 		h.grants++

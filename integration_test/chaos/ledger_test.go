@@ -88,7 +88,7 @@ func fencedRegister(start ledgerRow) porcupine.Model {
 
 // checkLedger needs all the writes to have ended. The rows then settle those
 // whose worker never learnt the result.
-func (v *verdict) checkLedger(events []event, rows []ledgerRow) {
+func (v *findings) checkLedger(events []event, rows []ledgerRow) {
 	writes := map[int64]event{}
 	for _, e := range only(events, wrote) {
 		writes[e.ID] = e

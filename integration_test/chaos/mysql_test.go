@@ -19,7 +19,7 @@ const errNoSuchConnection = 1094
 // No fault here takes the kernel down, so none loses a commit.
 var unsyncedMySQL = servers.MySQLOptions{Args: []string{"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--innodb-flush-method=fsync"}}
 
-func startMySQL(t *testing.T) site {
+func startMySQL(t *testing.T) setup {
 	m := servers.StartMySQL(t, unsyncedMySQL)
 	spec := setups.OfMySQL(t, m)
 	exec := func(statement string) {
@@ -41,16 +41,16 @@ func startMySQL(t *testing.T) site {
 	}
 	const connections = "SELECT id FROM information_schema.processlist WHERE user=?"
 
-	return site{
+	return setup{
 		spec: spec, ttl: time.Second, keepsFor: time.Minute,
 		faults: []fault{
-			spell("server killed", func(*worker) func() { return kill(m.Process) }).gravely(),
-			spell("server paused", func(*worker) func() { return pause(m.Process) }),
-			spell("server read-only", func(*worker) func() {
+			timedFault("server killed", func(*worker) func() { return kill(m.Process) }).asMajor(),
+			timedFault("server paused", func(*worker) func() { return pause(m.Process) }),
+			timedFault("server read-only", func(*worker) func() {
 				exec("SET GLOBAL read_only=ON")
 				return func() { exec("SET GLOBAL read_only=OFF") }
 			}),
-			jolt("server kills connections", func() {
+			untimedFault("server kills connections", func() {
 				ids, err := column(connections, servers.MySQLUser)
 				require.NoError(t, err)
 				for _, id := range ids {

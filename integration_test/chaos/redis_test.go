@@ -18,21 +18,21 @@ var quickFailover = servers.FailoverOptions{FailAfter: time.Second}
 
 func hashOf(spec setups.Spec) string { return "joblock:{" + spec.Namespace + "}" }
 
-// redisSite has the faults that can strike any primary.
-func redisSite(t *testing.T, spec setups.Spec, primary func() *servers.Redis) site {
+// redisSetup has the faults that can strike any primary.
+func redisSetup(t *testing.T, spec setups.Spec, primary func() *servers.Redis) setup {
 	command := func(r *servers.Redis, args ...any) { require.NoError(t, r.Admin.Do(t.Context(), args...).Err()) }
 	setting := func(name, option, value string) fault {
-		return spell(name, func(*worker) func() {
+		return timedFault(name, func(*worker) func() {
 			r := primary()
 			command(r, "CONFIG", "SET", option, value)
 			return func() { command(r, "CONFIG", "SET", option, "0") }
 		})
 	}
-	return site{
+	return setup{
 		spec: spec, ttl: time.Second, keepsFor: time.Minute,
 		faults: []fault{
-			jolt("server flushed", func() { command(primary(), "FLUSHALL") }).forgetting(),
-			jolt("server kills connections", func() {
+			untimedFault("server flushed", func() { command(primary(), "FLUSHALL") }).asForgetful(),
+			untimedFault("server kills connections", func() {
 				r := primary()
 				command(r, "CLIENT", "KILL", "TYPE", "normal")
 				command(r, "CLIENT", "KILL", "TYPE", "pubsub")
@@ -51,20 +51,20 @@ func redisSite(t *testing.T, spec setups.Spec, primary func() *servers.Redis) si
 	}
 }
 
-func startRedis(t *testing.T) site {
+func startRedis(t *testing.T) setup {
 	r := servers.StartRedis(t, servers.RedisOptions{})
-	s := redisSite(t, setups.OfRedis(r).Guarded(), func() *servers.Redis { return r })
+	s := redisSetup(t, setups.OfRedis(r).Guarded(), func() *servers.Redis { return r })
 	s.faults = append(s.faults,
-		spell("server paused", func(*worker) func() { return pause(r.Process) }),
-		spell("server restarted empty", func(*worker) func() {
+		timedFault("server paused", func(*worker) func() { return pause(r.Process) }),
+		timedFault("server restarted empty", func(*worker) func() {
 			require.NoError(t, os.RemoveAll(filepath.Join(r.Dir, "dump.rdb")))
 			return kill(r.Process)
-		}).forgetting().gravely(),
-		spell("server restarted from an old snapshot", func(*worker) func() {
+		}).asForgetful().asMajor(),
+		timedFault("server restarted from an old snapshot", func(*worker) func() {
 			require.NoError(t, r.Admin.Save(t.Context()).Err())
 			time.Sleep(s.ttl / 2)
 			return kill(r.Process)
-		}).forgetting().gravely(),
+		}).asForgetful().asMajor(),
 	)
 	return s
 }
@@ -76,28 +76,28 @@ type replicated struct {
 	waitHealthy      func()
 }
 
-func startSentinel(t *testing.T) site {
+func startSentinel(t *testing.T) setup {
 	s := servers.StartSentinel(t, quickFailover)
-	return replicated{s.Primary, s.Replica, s.Isolate, s.Heal, s.WaitHealthy}.site(t, setups.OfSentinel(s).Guarded())
+	return replicated{s.Primary, s.Replica, s.Isolate, s.Heal, s.WaitHealthy}.setup(t, setups.OfSentinel(s).Guarded())
 }
 
-func startCluster(t *testing.T) site {
+func startCluster(t *testing.T) setup {
 	c := servers.StartCluster(t, quickFailover)
 	spec := setups.OfCluster(c).Guarded()
 	primary := func() *servers.RedisNode { return c.Primary(hashOf(spec)) }
 	replica := func() *servers.RedisNode { return c.Partner(primary()) }
-	return replicated{primary, replica, c.Isolate, c.Heal, c.WaitHealthy}.site(t, spec)
+	return replicated{primary, replica, c.Isolate, c.Heal, c.WaitHealthy}.setup(t, spec)
 }
 
-func (r replicated) site(t *testing.T, spec setups.Spec) site {
+func (r replicated) setup(t *testing.T, spec setups.Spec) setup {
 	failover := func(name string, begin func(*servers.RedisNode) (heal func())) fault {
-		return jolt(name, func() {
+		return untimedFault(name, func() {
 			heal := begin(r.primary())
 			r.primary() // waits for the promotion
 			heal()
-		}).gravely()
+		}).asMajor()
 	}
-	s := redisSite(t, spec, func() *servers.Redis { return r.primary().Redis })
+	s := redisSetup(t, spec, func() *servers.Redis { return r.primary().Redis })
 	s.waitHealthy = r.waitHealthy
 	s.faults = append(s.faults,
 		failover("failover, primary killed", func(n *servers.RedisNode) func() { return kill(n.Process) }),
@@ -106,9 +106,9 @@ func (r replicated) site(t *testing.T, spec setups.Spec) site {
 			r.isolate(n)
 			return func() { r.heal(n) }
 		}),
-		jolt("primary restarted at once", func() { kill(r.primary().Process)() }).forgetting(),
-		spell("replica killed", func(*worker) func() { return kill(r.replica().Process) }),
-		spell("replica paused", func(*worker) func() { return pause(r.replica().Process) }),
+		untimedFault("primary restarted at once", func() { kill(r.primary().Process)() }).asForgetful(),
+		timedFault("replica killed", func(*worker) func() { return kill(r.replica().Process) }),
+		timedFault("replica paused", func(*worker) func() { return pause(r.replica().Process) }),
 	)
 	return s
 }

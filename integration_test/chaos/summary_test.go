@@ -12,7 +12,7 @@ import (
 // handOverMask covers the bits of a fence that count hand-overs within a process.
 const handOverMask = 1<<8 - 1
 
-// A tally is what happened in one arena.
+// A tally is what happened in one trial.
 type tally struct {
 	faults                   map[string]faultTally
 	grants, handedOver, lost int
@@ -25,7 +25,7 @@ type faultTally struct {
 	worst       time.Duration
 }
 
-func (f faultTally) with(b blow) faultTally {
+func (f faultTally) with(b injection) faultTally {
 	if b.long {
 		f.long++
 	}
@@ -34,9 +34,9 @@ func (f faultTally) with(b blow) faultTally {
 
 const allFaults = "(all)"
 
-func (a *arena) tally() tally {
+func (a *trial) tally() tally {
 	t := tally{faults: map[string]faultTally{}}
-	for _, b := range a.blows {
+	for _, b := range a.injections {
 		t.faults[b.name], t.faults[allFaults] = t.faults[b.name].with(b), t.faults[allFaults].with(b)
 	}
 	run := map[int64]bool{}

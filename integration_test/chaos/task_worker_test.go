@@ -16,12 +16,12 @@ import (
 	"github.com/joblock/joblock/middleware/asynqlock"
 )
 
-// taskOrdersVariable makes the test binary an asynq worker.
-const taskOrdersVariable = "JOBLOCK_CHAOS_TASK_ORDERS"
+// taskConfigVariable makes the test binary an asynq worker.
+const taskConfigVariable = "JOBLOCK_CHAOS_TASK_CONFIG"
 
 const taskWork = 10 * time.Millisecond
 
-type taskOrders struct {
+type taskWorkerConfig struct {
 	Redis   setups.Spec // has both the queue and the locks
 	Journal string
 }
@@ -37,7 +37,7 @@ type taskRun struct {
 
 // runTaskWorker has default settings, the lease time included, but retries at once.
 func runTaskWorker(text string) {
-	var o taskOrders
+	var o taskWorkerConfig
 	if err := json.Unmarshal([]byte(text), &o); err != nil {
 		log.Fatal(err)
 	}
@@ -58,7 +58,7 @@ func runTaskWorker(text string) {
 	})
 
 	var clients servers.Scope
-	locks := orders{TTL: locker.DefaultTTL, Worker: os.Getpid(), Pace: shortPace}.open(o.Redis.Store(&clients))
+	locks := workerConfig{TTL: locker.DefaultTTL, Worker: os.Getpid(), Pace: shortPace}.open(o.Redis.Store(&clients))
 	server := asynqlock.NewServerFromRedisClient(o.Redis.RedisClient(&clients), asynq.Config{
 		Concurrency: 5, RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return 0 },
 	})

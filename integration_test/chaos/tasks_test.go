@@ -72,12 +72,12 @@ func newTaskFleet(t *testing.T, spec setups.Spec, primary func() *servers.Redis)
 		killedWith: map[string]bool{}, killedPIDs: map[int]bool{},
 	}
 	require.NoError(t, os.WriteFile(f.journal, nil, 0o600))
-	text, err := json.Marshal(taskOrders{Redis: spec, Journal: f.journal})
+	text, err := json.Marshal(taskWorkerConfig{Redis: spec, Journal: f.journal})
 	require.NoError(t, err)
 	for i := range 2 {
 		f.workers = append(f.workers, servers.StartProcess(t, fmt.Sprint("worker ", i), func() *exec.Cmd {
 			cmd := exec.Command(os.Args[0])
-			cmd.Env = append(os.Environ(), taskOrdersVariable+"="+string(text), "GORACE=halt_on_error=1")
+			cmd.Env = append(os.Environ(), taskConfigVariable+"="+string(text), "GORACE=halt_on_error=1")
 			return cmd
 		}, nil))
 	}
@@ -92,26 +92,26 @@ func (f *taskFleet) run(seed uint64, rounds int) {
 	defer producer.Wait()
 	defer stopProducing()
 
-	dice := rand.New(rand.NewPCG(seed, 0))
+	random := rand.New(rand.NewPCG(seed, 0))
 	faults := []func(){
-		func() { f.kill(f.workers[dice.IntN(len(f.workers))]) },
+		func() { f.kill(f.workers[random.IntN(len(f.workers))]) },
 		func() { f.kill(f.workers...) },
 		func() {
-			w := f.workers[dice.IntN(len(f.workers))]
+			w := f.workers[random.IntN(len(f.workers))]
 			w.Stop()
 			require.NoError(f.t, w.Wait(), w.Log())
 			w.Start()
 		},
 		func() {
 			restart := kill(f.primary().Process)
-			time.Sleep(about(dice, time.Second))
+			time.Sleep(about(random, time.Second))
 			restart()
 		},
 	}
 	for range rounds {
-		for _, i := range dice.Perm(len(faults)) {
+		for _, i := range random.Perm(len(faults)) {
 			f.awaitWork()
-			time.Sleep(about(dice, 200*time.Millisecond))
+			time.Sleep(about(random, 200*time.Millisecond))
 			faults[i]()
 		}
 	}
@@ -209,7 +209,7 @@ func (f *taskFleet) await(what string, done func() bool) {
 		for _, w := range f.workers {
 			require.True(f.t, w.Running(), w.Log())
 		}
-		if time.Since(began) > 2*patience {
+		if time.Since(began) > 2*waitTimeout {
 			info, _ := f.inspector.GetQueueInfo("default")
 			f.t.Fatalf("waited in vain until %s\n%+v\n%s\n%s", what, info, f.workers[0].Log(), f.workers[1].Log())
 		}

@@ -20,14 +20,14 @@ import (
 )
 
 const (
-	// ordersVariable makes the test binary a worker.
-	ordersVariable = "JOBLOCK_CHAOS_ORDERS"
+	// configVariable makes the test binary a worker.
+	configVariable = "JOBLOCK_CHAOS_CONFIG"
 	// nextStage is the signal that moves a worker on.
 	nextStage = syscall.SIGUSR1
 )
 
-// orders are all that a worker is told.
-type orders struct {
+// A workerConfig is all that a worker is told.
+type workerConfig struct {
 	Worker  int
 	Journal string
 	FirstID int64
@@ -50,27 +50,27 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if text := os.Getenv(taskOrdersVariable); text != "" {
+	if text := os.Getenv(taskConfigVariable); text != "" {
 		runTaskWorker(text)
 		return
 	}
-	text := os.Getenv(ordersVariable)
+	text := os.Getenv(configVariable)
 	if text == "" {
 		// This process is the network of every worker and server. With a thread a
 		// core, a busy machine would starve it, and so cut them all off at once.
-		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2*len(sites)))
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2*len(allSetups)))
 		os.Exit(m.Run())
 	}
-	var o orders
+	var o workerConfig
 	if err := json.Unmarshal([]byte(text), &o); err != nil {
 		log.Fatal(err)
 	}
-	if err := o.obey(); err != nil {
+	if err := o.runWorker(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func (o orders) obey() error {
+func (o workerConfig) runWorker() error {
 	next := make(chan os.Signal, 1)
 	signal.Notify(next, nextStage)
 	atStart := goleak.IgnoreCurrent()
@@ -85,8 +85,8 @@ func (o orders) obey() error {
 
 	var clients servers.Scope
 	defect := defects[o.Defect]
-	locks := o.open(defect.spoil(o.Store.Store(&clients)))
-	w := &workload{orders: o, journal: j, locks: locks, ledger: ledger{o.Ledger.Gorm(&clients)}, unguarded: defect.unguarded}
+	locks := o.open(defect.wrap(o.Store.Store(&clients)))
+	w := &workload{workerConfig: o, journal: j, locks: locks, ledger: ledger{o.Ledger.Gorm(&clients)}, unguarded: defect.unguarded}
 	stop := w.start()
 	<-next
 	stop()
@@ -101,12 +101,12 @@ func (o orders) obey() error {
 		log.Print(err)
 	}
 	reach(closed)
-	<-next // never comes: the arena kills it
+	<-next // never comes: the trial kills it
 	return nil
 }
 
 // open keeps trying, as a supervisor would: a worker may be started in an outage.
-func (o orders) open(store locker.Store) *locker.Locker {
+func (o workerConfig) open(store locker.Store) *locker.Locker {
 	for {
 		locks, err := locker.Open(context.Background(), store, locker.WithTTL(o.TTL), locker.WithHolder(fmt.Sprint("worker ", o.Worker)))
 		if err == nil {

@@ -22,7 +22,7 @@ const (
 
 // A workload is the jobs of one worker.
 type workload struct {
-	orders
+	workerConfig
 	journal   *journal
 	locks     *locker.Locker
 	ledger    ledger
@@ -35,12 +35,12 @@ func (w *workload) start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for i, job := range []func(context.Context, *rand.Rand){
-		w.burst, w.tryHot, w.writeLedger, w.sharePool, w.sharePool, w.loseHeart, w.takeFresh, w.runTick,
+		w.burst, w.tryHot, w.writeLedger, w.sharePool, w.sharePool, w.abandonWaits, w.takeFresh, w.runTick,
 	} {
 		running.Go(func() {
-			dice := rand.New(rand.NewPCG(w.Seed, uint64(w.FirstID)+uint64(i)))
+			random := rand.New(rand.NewPCG(w.Seed, uint64(w.FirstID)+uint64(i)))
 			for ctx.Err() == nil {
-				job(ctx, dice)
+				job(ctx, random)
 			}
 		})
 	}
@@ -50,7 +50,7 @@ func (w *workload) start() (stop func()) {
 	}
 }
 
-func (w *workload) burst(ctx context.Context, dice *rand.Rand) {
+func (w *workload) burst(ctx context.Context, random *rand.Rand) {
 	var callers sync.WaitGroup
 	for range burstCallers {
 		callers.Go(func() {
@@ -60,49 +60,49 @@ func (w *workload) burst(ctx context.Context, dice *rand.Rand) {
 		})
 	}
 	callers.Wait()
-	sleep(ctx, about(dice, w.Pace))
+	sleep(ctx, about(random, w.Pace))
 }
 
-func (w *workload) tryHot(ctx context.Context, dice *rand.Rand) {
+func (w *workload) tryHot(ctx context.Context, random *rand.Rand) {
 	if lease, err := w.locks.TryLock(ctx, hotKey.String()); err == nil {
-		w.holdWhile(hotKey, lease, func() { time.Sleep(about(dice, w.Pace/20)) })
+		w.holdWhile(hotKey, lease, func() { time.Sleep(about(random, w.Pace/20)) })
 		_ = lease.Unlock() // the lease runs out
 	}
-	sleep(ctx, about(dice, w.Pace))
+	sleep(ctx, about(random, w.Pace))
 }
 
 // writeLedger ignores its context when it writes, as the job that Guard is for does.
-func (w *workload) writeLedger(ctx context.Context, dice *rand.Rand) {
+func (w *workload) writeLedger(ctx context.Context, random *rand.Rand) {
 	w.do(ctx, ledgerKey, func(ctx context.Context, lease *locker.Lease) {
 		w.holdWhile(ledgerKey, lease, func() {
-			w.toil(ctx, about(dice, w.Pace/2))
+			w.workThenUseNetwork(ctx, about(random, w.Pace/2))
 			w.ledger.write(w.journal, lease, w.unguarded)
 		})
 	})
 }
 
-func (w *workload) sharePool(ctx context.Context, dice *rand.Rand) {
+func (w *workload) sharePool(ctx context.Context, random *rand.Rand) {
 	w.do(ctx, poolKey, func(ctx context.Context, lease *locker.Lease) {
-		w.holdWhile(poolKey, lease, func() { w.toil(ctx, about(dice, w.Pace)) })
+		w.holdWhile(poolKey, lease, func() { w.workThenUseNetwork(ctx, about(random, w.Pace)) })
 	})
 }
 
-// loseHeart abandons waits, some of them in the middle of a call to the store.
-func (w *workload) loseHeart(ctx context.Context, dice *rand.Rand) {
-	k := []key{hotKey, ledgerKey, poolKey}[dice.IntN(3)]
-	brief, cancel := context.WithTimeout(ctx, about(dice, 2*time.Millisecond))
+// abandonWaits abandons waits, some of them in the middle of a call to the store.
+func (w *workload) abandonWaits(ctx context.Context, random *rand.Rand) {
+	k := []key{hotKey, ledgerKey, poolKey}[random.IntN(3)]
+	brief, cancel := context.WithTimeout(ctx, about(random, 2*time.Millisecond))
 	defer cancel()
 	if lease, err := w.locks.Lock(brief, k.String(), locker.Limit(k.limit())); err == nil {
 		w.holdBriefly(k, lease)
 		_ = lease.Unlock() // the lease runs out
 	}
-	sleep(ctx, about(dice, 2*w.Pace))
+	sleep(ctx, about(random, 2*w.Pace))
 }
 
 // takeFresh asks for a key that nobody has ever asked for, which cannot be busy.
-func (w *workload) takeFresh(ctx context.Context, dice *rand.Rand) {
+func (w *workload) takeFresh(ctx context.Context, random *rand.Rand) {
 	name, began := fmt.Sprint(freshKey, ":", w.journal.lastID.Add(1)), now()
-	opts := [][]locker.LockOption{{locker.WaitAtMost(0)}, {locker.WaitAtMost(w.Pace)}, {locker.SkipIfBusy()}}[dice.IntN(3)]
+	opts := [][]locker.LockOption{{locker.WaitAtMost(0)}, {locker.WaitAtMost(w.Pace)}, {locker.SkipIfBusy()}}[random.IntN(3)]
 	ran := false
 	err := w.locks.Do(ctx, name, func(ctx context.Context) error {
 		ran = true
@@ -112,12 +112,12 @@ func (w *workload) takeFresh(ctx context.Context, dice *rand.Rand) {
 	if !ran && (err == nil || errors.Is(err, locker.ErrBusy)) {
 		w.journal.record(&event{Kind: foundBusy, Outcome: failed, Key: freshKey, From: began, To: now()})
 	}
-	sleep(ctx, about(dice, 2*w.Pace))
+	sleep(ctx, about(random, 2*w.Pace))
 }
 
 // runTick asks for each tick in turn until Once returns nil for it, so that no
 // tick is merged into a later one and every one must be run.
-func (w *workload) runTick(ctx context.Context, dice *rand.Rand) {
+func (w *workload) runTick(ctx context.Context, random *rand.Rand) {
 	period := 2 * w.Pace
 	if w.nextTick == 0 {
 		last, err := w.locks.LastTick(ctx, tickKey.String())
@@ -135,7 +135,7 @@ func (w *workload) runTick(ctx context.Context, dice *rand.Rand) {
 	ran, err := w.locks.Once(ctx, tickKey.String(), due, func(ctx context.Context) error {
 		lease = leaseIn(ctx)
 		run.Fence, run.From = lease.Fence(), liveAt(lease)
-		w.holdWhile(tickKey, lease, func() { time.Sleep(about(dice, w.Pace/10)) })
+		w.holdWhile(tickKey, lease, func() { time.Sleep(about(random, w.Pace/10)) })
 		run.To = now()
 		w.journal.record(&run)
 		return nil
@@ -175,9 +175,9 @@ func (w *workload) noteGivingUp(ctx context.Context, k key, err error) {
 	}
 }
 
-// toil takes a while, and then needs the store's network. So a holder that is
+// workThenUseNetwork takes a while, and then needs the store's network. So a holder that is
 // cut off goes on until it is told, and the whole of its lease is put to the test.
-func (w *workload) toil(ctx context.Context, d time.Duration) {
+func (w *workload) workThenUseNetwork(ctx context.Context, d time.Duration) {
 	for sleep(ctx, d); ctx.Err() == nil; sleep(ctx, lookEvery) {
 		if _, err := w.locks.LastTick(ctx, tickKey.String()); err == nil {
 			return
@@ -234,8 +234,8 @@ func leaseIn(ctx context.Context) *locker.Lease {
 }
 
 // about returns from half of d to one and a half times it.
-func about(dice *rand.Rand, d time.Duration) time.Duration {
-	return d/2 + time.Duration(dice.Int64N(int64(d)))
+func about(random *rand.Rand, d time.Duration) time.Duration {
+	return d/2 + time.Duration(random.Int64N(int64(d)))
 }
 
 func sleep(ctx context.Context, d time.Duration) {

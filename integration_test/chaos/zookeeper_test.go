@@ -21,9 +21,9 @@ func unsyncedZooKeeper(tick time.Duration) servers.ZooKeeperOptions {
 	return servers.ZooKeeperOptions{TickTime: tick, Config: []string{"forceSync=no"}}
 }
 
-func zooKeeperSite(tick, ttl time.Duration, nodes ...*servers.ZooKeeper) site {
+func zooKeeperSetup(tick, ttl time.Duration, nodes ...*servers.ZooKeeper) setup {
 	spec := setups.OfZooKeeper(nodes...)
-	return site{
+	return setup{
 		spec: spec, ttl: ttl, lateBy: tick,
 		waitHealthy: func() {},
 		noWatches: func() error {
@@ -47,19 +47,19 @@ func zooKeeperSite(tick, ttl time.Duration, nodes ...*servers.ZooKeeper) site {
 	}
 }
 
-func startZooKeeper(t *testing.T) site {
+func startZooKeeper(t *testing.T) setup {
 	z := servers.StartZooKeeper(t, unsyncedZooKeeper(fastTick))
-	s := zooKeeperSite(fastTick, 2*time.Second, z)
+	s := zooKeeperSetup(fastTick, 2*time.Second, z)
 	s.faults = []fault{
-		spell("server killed", func(*worker) func() { return kill(z.Process) }).gravely(),
-		spell("server paused", func(*worker) func() { return pause(z.Process) }),
+		timedFault("server killed", func(*worker) func() { return kill(z.Process) }).asMajor(),
+		timedFault("server paused", func(*worker) func() { return pause(z.Process) }),
 	}
 	return s
 }
 
-func startEnsemble(t *testing.T, tick, ttl time.Duration) site {
+func startEnsemble(t *testing.T, tick, ttl time.Duration) setup {
 	e := servers.StartEnsemble(t, unsyncedZooKeeper(tick))
-	s := zooKeeperSite(tick, ttl, e.Nodes...)
+	s := zooKeeperSetup(tick, ttl, e.Nodes...)
 	s.waitHealthy = e.WaitHealthy
 	follower := func() *servers.ZooKeeper { return e.Nodes[(slices.Index(e.Nodes, e.Leader())+1)%len(e.Nodes)] }
 	for _, way := range []struct {
@@ -73,14 +73,14 @@ func startEnsemble(t *testing.T, tick, ttl time.Duration) site {
 			return func() { e.Heal(z) }
 		}},
 	} {
-		failover := jolt("failover, leader "+way.name, func() {
+		failover := untimedFault("failover, leader "+way.name, func() {
 			heal := way.begin(e.Leader())
 			e.Leader() // waits for the election
 			heal()
 		})
 		// A silent leader is given up after five ticks, which at the default is too long for the short run.
-		failover.grave = way.name == "killed" || tick == fastTick
-		s.faults = append(s.faults, failover, spell("follower "+way.name, func(*worker) func() { return way.begin(follower()) }))
+		failover.major = way.name == "killed" || tick == fastTick
+		s.faults = append(s.faults, failover, timedFault("follower "+way.name, func(*worker) func() { return way.begin(follower()) }))
 	}
 	return s
 }

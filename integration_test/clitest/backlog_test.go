@@ -35,7 +35,7 @@ func TestBacklogShowsWaitingTasksAndHaltsAndWritesNothing(t *testing.T) {
 	require.Eventually(t, func() bool {
 		info, err := inspector.GetQueueInfo("default")
 		return err == nil && info.Scheduled == 3
-	}, patience, 10*time.Millisecond)
+	}, waitTimeout, 10*time.Millisecond)
 	worker.Shutdown()
 	require.NoError(t, lease.Unlock())
 	require.NoError(t, locks.Close())

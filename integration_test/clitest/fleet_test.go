@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	patience = time.Minute
+	waitTimeout = time.Minute
 
 	exitUsage  = 64
 	exitBroken = 69
@@ -67,7 +67,7 @@ func (o *output) String() string {
 func (o *output) await(t *testing.T, pattern string) {
 	t.Helper()
 	re := regexp.MustCompile(pattern)
-	if !assert.Eventually(t, func() bool { return re.MatchString(o.String()) }, patience, 10*time.Millisecond) {
+	if !assert.Eventually(t, func() bool { return re.MatchString(o.String()) }, waitTimeout, 10*time.Millisecond) {
 		t.Fatalf("no %q in:\n%s", pattern, o)
 	}
 }
@@ -80,10 +80,10 @@ type process struct {
 
 // command is in a session of its own, away from any terminal that runs the tests.
 func (f *fleet) command(path string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(f.t.Context(), waitTimeout)
 	f.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Dir, cmd.WaitDelay, cmd.SysProcAttr = f.dir, patience/2, &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir, cmd.WaitDelay, cmd.SysProcAttr = f.dir, waitTimeout/2, &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = append(cmd.Environ(), "JOBLOCK_STORE="+f.with(password, f.addr), "GORACE=atexit_sleep_ms=0 halt_on_error=1",
 		"PATH="+filepath.Dir(program)+":"+os.Getenv("PATH"))
 	return cmd

@@ -36,7 +36,7 @@ func TestTLSWorksWithAPrivateCAAndFailsWithout(t *testing.T) {
 
 func TestSentinelAndClusterURLsReachThePrimary(t *testing.T) {
 	t.Parallel()
-	opts := servers.FailoverOptions{Password: password, FailAfter: patience}
+	opts := servers.FailoverOptions{Password: password, FailAfter: waitTimeout}
 	for name, start := range map[string]func(*testing.T) string{
 		"Sentinel": func(t *testing.T) string {
 			addrs := servers.StartSentinel(t, opts).Options().SentinelAddrs

@@ -15,6 +15,13 @@ const password = "pa55 w@rd/:"
 
 func conform(t *testing.T, spec setups.Spec) {
 	lockertest.Run(t, func(t *testing.T) locker.Store { return spec.Fresh().Store(t) })
+	if spec.CAFile != "" { // a Spec with its own Dial has no TLS
+		return
+	}
+	lockertest.RunLateTry(t, func(t *testing.T, dial lockertest.DialFunc) locker.Store {
+		spec.Dial = dial
+		return spec.Fresh().Store(t)
+	})
 }
 
 func TestRedis(t *testing.T) {

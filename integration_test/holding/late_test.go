@@ -15,16 +15,16 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// A detour is a network whose faults strike only the connections made before
+// An overtakingNetwork is a network whose faults strike only the connections made before
 // bypass, so that a later request can overtake an earlier one.
-type detour struct {
+type overtakingNetwork struct {
 	*servers.Network
 	bypass atomic.Bool
 }
 
 // openDetour returns a Locker whose connections have all been used already.
-func openDetour(t *testing.T, spec setups.Spec, opts ...locker.Option) (*locker.Locker, *detour) {
-	d := &detour{Network: servers.NewNetwork(t)}
+func openDetour(t *testing.T, spec setups.Spec, opts ...locker.Option) (*locker.Locker, *overtakingNetwork) {
+	d := &overtakingNetwork{Network: servers.NewNetwork(t)}
 	spec.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		if d.bypass.Load() {
 			return (&net.Dialer{}).DialContext(ctx, network, addr)
@@ -38,7 +38,7 @@ func openDetour(t *testing.T, spec setups.Spec, opts ...locker.Option) (*locker.
 }
 
 // deliver lets the held requests arrive, and gives the server time to apply them.
-func (d *detour) deliver(t *testing.T) {
+func (d *overtakingNetwork) deliver(t *testing.T) {
 	require.Positive(t, d.Traffic().Held, "nothing was held back")
 	d.Heal()
 	await(t, "the held requests to arrive", func() bool { return d.Traffic().Held == 0 })

@@ -27,7 +27,7 @@ func drawNumbers(t *testing.T, spec setups.Spec, goroutines, rounds int) (drawn 
 	lease := lock(t, gate, key)
 	var workers []*servers.Process
 	for i := range 5 {
-		workers = append(workers, startWorker(t, order{Spec: spec, TTL: locker.DefaultTTL, Job: "count", File: file, Goroutines: goroutines / 5, Rounds: rounds}))
+		workers = append(workers, startWorker(t, workerConfig{Spec: spec, TTL: locker.DefaultTTL, Job: "count", File: file, Goroutines: goroutines / 5, Rounds: rounds}))
 		awaitWaiting(t, gate, i+1)
 	}
 	require.NoError(t, lease.Unlock())
@@ -65,7 +65,7 @@ func TestOrderNumbersAcrossProcessesAllDiffer(t *testing.T) {
 
 func TestKilledHoldersKeyIsTakenOver(t *testing.T) {
 	onEachStore(t, func(t *testing.T, spec setups.Spec) {
-		holder := startWorker(t, order{Spec: spec, TTL: locker.DefaultTTL, Job: "hold"})
+		holder := startWorker(t, workerConfig{Spec: spec, TTL: locker.DefaultTTL, Job: "hold"})
 		awaitLine(t, holder, "holding")
 		entered := queue(t, spec.Open(t))
 
@@ -82,7 +82,7 @@ func TestWaiterKilledFirstInLineMakesWay(t *testing.T) {
 	onEachStore(t, func(t *testing.T, spec setups.Spec) {
 		l := spec.Open(t)
 		lease := lock(t, l, key)
-		first := startWorker(t, order{Spec: spec, TTL: locker.DefaultTTL, Job: "hold"})
+		first := startWorker(t, workerConfig{Spec: spec, TTL: locker.DefaultTTL, Job: "hold"})
 		awaitWaiting(t, l, 1)
 		entered := queue(t, spec.Open(t))
 
@@ -103,7 +103,7 @@ func TestFrozenHoldersWriteIsRefused(t *testing.T) {
 		require.NoError(t, db.Exec("CREATE TABLE bills (author VARCHAR(20))").Error)
 		signal := filepath.Join(t.TempDir(), "write")
 
-		frozen := startWorker(t, order{Spec: spec, TTL: shortTTL, Job: "write", File: signal, Ledger: ledger})
+		frozen := startWorker(t, workerConfig{Spec: spec, TTL: shortTTL, Job: "write", File: signal, Ledger: ledger})
 		awaitLine(t, frozen, "holding")
 		frozen.Pause()
 		next := lock(t, spec.Open(t), key)

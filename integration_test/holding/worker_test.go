@@ -23,8 +23,8 @@ import (
 
 const orderVar = "JOBLOCK_TEST_ORDER"
 
-// An order is what a worker process is to do.
-type order struct {
+// A workerConfig is what a worker process is to do.
+type workerConfig struct {
 	Spec setups.Spec
 	TTL  time.Duration
 	Job  string
@@ -34,7 +34,7 @@ type order struct {
 	Ledger             setups.Spec
 }
 
-func startWorker(t *testing.T, o order) *servers.Process {
+func startWorker(t *testing.T, o workerConfig) *servers.Process {
 	text, err := json.Marshal(o)
 	require.NoError(t, err)
 	return servers.StartProcess(t, "worker", func() *exec.Cmd {
@@ -55,7 +55,7 @@ func awaitLine(t *testing.T, p *servers.Process, line string) {
 }
 
 func work(tb servers.TB, text string) {
-	var o order
+	var o workerConfig
 	err := json.Unmarshal([]byte(text), &o)
 	if err == nil {
 		l := o.Spec.Open(tb, locker.WithTTL(o.TTL))
@@ -79,7 +79,7 @@ func work(tb servers.TB, text string) {
 
 // count adds to the number in a file by read-then-write, and prints each number
 // that it draws. The file also has the last holder's fence.
-func count(l *locker.Locker, o order) error {
+func count(l *locker.Locker, o workerConfig) error {
 	var g errgroup.Group
 	draw := func(ctx context.Context) error {
 		text, err := os.ReadFile(o.File)

@@ -13,13 +13,13 @@ import (
 )
 
 // lockRow has an open transaction lock just the key's first row that matches.
-func (s *site) lockRow(key, where string) *sql.Tx {
-	rows := s.table(s.hand, "SELECT claim FROM joblock WHERE lock_key = ? AND "+where+" ORDER BY fence", key)
+func (s *fixture) lockRow(key, where string) *sql.Tx {
+	rows := s.table(s.adminDB, "SELECT claim FROM joblock WHERE lock_key = ? AND "+where+" ORDER BY fence", key)
 	return s.begin("SELECT 1 FROM joblock WHERE lock_key = ? AND claim = ? FOR UPDATE", key, rows[0]["claim"])
 }
 
 func TestLockedRowCostsOnlyItsOwnLease(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	l := s.open()
 	before, stuck, after := s.lock(l, "a"), s.lock(l, "m"), s.lock(l, "z")
 	tx := s.lockRow("m", "claim <> ''")
@@ -37,7 +37,7 @@ func TestLockedRowCostsOnlyItsOwnLease(t *testing.T) {
 }
 
 func TestHolderIsRenewedWhileOtherRowsOfItsKeyAreLocked(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	session := s.session(s.gorm())
 	claims := []locker.Claim{{ID: 1, Key: "key", Limit: 1}, {ID: 2, Key: "key", Limit: 1, Queue: true}}
 	for i := range claims {
@@ -54,14 +54,14 @@ func TestHolderIsRenewedWhileOtherRowsOfItsKeyAreLocked(t *testing.T) {
 }
 
 func TestLockedKeyIsBrokenNotBusyAndOthersGoOn(t *testing.T) {
-	s := newSite(t)
-	l := s.open(locker.WithTTL(calm))
+	s := newFixture(t)
+	l := s.open(locker.WithTTL(longTTL))
 	require.NoError(t, s.lock(l, "m").Unlock())
 	tx := s.lockRow("m", "claim = ''")
 
 	assert.ErrorContains(t, s.requireBroken(l, "m"), "open transaction")
 	entered := s.wait(l, "m")
-	s.requireWorks(l, s.open(locker.WithTTL(calm)), "other")
+	s.requireWorks(l, s.open(locker.WithTTL(longTTL)), "other")
 	require.NoError(t, tx.Rollback())
 	back := time.Now()
 	entered()
@@ -70,7 +70,7 @@ func TestLockedKeyIsBrokenNotBusyAndOthersGoOn(t *testing.T) {
 
 // Each attempt to delete the locked row stalls all calls for a second.
 func TestWaiterBehindALockedDeadRowDoesNotKeepStallingOthers(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	var stalls, looks atomic.Int64
 	session := s.session(s.tapped(func(st *statement) {
 		if st.is(leaving) {
@@ -96,8 +96,8 @@ func TestWaiterBehindALockedDeadRowDoesNotKeepStallingOthers(t *testing.T) {
 // A transaction that locks a range also locks the gaps at its ends, and no
 // statement can see that beforehand.
 func TestLockedRangeHoldsUpNewKeysBesideItButNoLease(t *testing.T) {
-	s := newSite(t)
-	l := s.open(locker.WithTTL(calm))
+	s := newFixture(t)
+	l := s.open(locker.WithTTL(longTTL))
 	before, after := s.lock(l, "a"), s.lock(l, "z")
 	require.NoError(t, s.lock(l, "m").Unlock())
 	tx := s.begin("SELECT 1 FROM joblock WHERE lock_key = 'm' FOR UPDATE")

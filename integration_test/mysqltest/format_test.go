@@ -33,12 +33,12 @@ var format1 = []string{
 }
 
 func TestFormat1IsHonoured(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	for _, statement := range format1 {
 		s.exec(statement)
 	}
 	db := s.gorm()
-	l := s.openStore(gormlock.New(db, gormlock.WithoutMigration()), locker.WithTTL(calm), locker.WithHolder("me"))
+	l := s.openStore(gormlock.New(db, gormlock.WithoutMigration()), locker.WithTTL(longTTL), locker.WithHolder("me"))
 
 	s.requireBusy(l, "held")
 	infos, err := l.List(s.ctx, "")
@@ -49,7 +49,7 @@ func TestFormat1IsHonoured(t *testing.T) {
 	}}, infos)
 
 	assert.Equal(t, int64(9000000000000006*256), s.lock(l, "free").Fence())
-	own := s.table(s.hand, "SELECT claim, fence, max_holders, revoked FROM joblock WHERE holder = 'me'")
+	own := s.table(s.adminDB, "SELECT claim, fence, max_holders, revoked FROM joblock WHERE holder = 'me'")
 	require.Len(t, own, 1)
 	assert.Regexp(t, `^[A-Z0-9]{16}\.\d+$`, own[0]["claim"])
 	assert.Subset(t, own[0], map[string]string{"fence": "9000000000000006", "max_holders": "1", "revoked": "0"})
@@ -64,7 +64,7 @@ func TestFormat1IsHonoured(t *testing.T) {
 }
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	s.exec(format1[1])
 	s.exec("INSERT INTO joblock_marks VALUES ('', 2)")
 	_, err := s.tryOpen(gormlock.New(s.gorm()))
@@ -75,28 +75,28 @@ func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 }
 
 func TestSomeoneElsesTableIsRefused(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	s.exec("CREATE TABLE joblock (name VARCHAR(64) PRIMARY KEY)")
 	_, err := s.tryOpen(gormlock.New(s.gorm()))
 	assert.ErrorIs(t, err, locker.ErrRefused)
 	assert.ErrorContains(t, err, "lock_key")
 }
 
-func (s *site) layout() []map[string]string {
+func (s *fixture) layout() []map[string]string {
 	return append(
-		s.table(s.hand, "SELECT table_name, column_name, column_type, is_nullable, column_default, extra FROM information_schema.columns "+
+		s.table(s.adminDB, "SELECT table_name, column_name, column_type, is_nullable, column_default, extra FROM information_schema.columns "+
 			"WHERE table_schema = DATABASE() ORDER BY table_name, ordinal_position"),
-		s.table(s.hand, "SELECT table_name, index_name, column_name, sub_part FROM information_schema.statistics "+
+		s.table(s.adminDB, "SELECT table_name, index_name, column_name, sub_part FROM information_schema.statistics "+
 			"WHERE table_schema = DATABASE() ORDER BY table_name, index_name, seq_in_index")...)
 }
 
 func TestModelsDocsAndMigrateDescribeTheSameTables(t *testing.T) {
-	migrated := newSite(t)
+	migrated := newFixture(t)
 	require.NoError(t, gormlock.Migrate(migrated.gorm()))
 	want := migrated.layout()
 	require.Len(t, want, 13+4)
 
-	models := siteOn(t, shared)
+	models := newFixtureOn(t, shared)
 	require.NoError(t, models.gorm().AutoMigrate(&gormlock.Claim{}, &gormlock.Mark{}, &gormlock.Fence{}))
 	assert.Equal(t, want, models.layout(), "the models")
 
@@ -106,7 +106,7 @@ func TestModelsDocsAndMigrateDescribeTheSameTables(t *testing.T) {
 		"the docs": regexp.MustCompile(`(?m)^CREATE TABLE [^;]*`).FindAllString(string(page), -1),
 		"format 1": format1[:3],
 	} {
-		s := siteOn(t, shared)
+		s := newFixtureOn(t, shared)
 		for _, statement := range statements {
 			s.exec(statement)
 		}
@@ -115,13 +115,13 @@ func TestModelsDocsAndMigrateDescribeTheSameTables(t *testing.T) {
 }
 
 func TestModelsReadTheRows(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	key := strings.Repeat("\xff", 3)
-	lease := s.lock(s.open(locker.WithTTL(calm), locker.WithHolder("me")), key)
+	lease := s.lock(s.open(locker.WithTTL(longTTL), locker.WithHolder("me")), key)
 	var claim gormlock.Claim
 	require.NoError(t, s.withDSN("parseTime=true").Where("max_holders > 0").Take(&claim).Error)
 	assert.Equal(t, key, string(claim.Key))
 	assert.Equal(t, "me", string(claim.Holder))
 	assert.Equal(t, lease.Fence(), claim.Fence*256)
-	assert.WithinDuration(t, time.Now(), claim.Since, patience)
+	assert.WithinDuration(t, time.Now(), claim.Since, waitTimeout)
 }

@@ -19,15 +19,15 @@ func guard(db *gorm.DB, lease *locker.Lease) error {
 	return db.Transaction(func(tx *gorm.DB) error { return gormlock.Guard(tx, lease) })
 }
 
-// rivals returns two leases on key that both believe they are live, as after a
+// twoLiveLeases returns two leases on key that both believe they are live, as after a
 // failover that dropped the first one's row.
-func (s *site) rivals(key string) (older, newer *locker.Lease) {
-	a := s.open(locker.WithTTL(patience))
-	b := s.openStore(gormlock.New(s.gorm(), gormlock.WithTable("after_failover")), locker.WithTTL(patience))
+func (s *fixture) twoLiveLeases(key string) (older, newer *locker.Lease) {
+	a := s.open(locker.WithTTL(waitTimeout))
+	b := s.openStore(gormlock.New(s.gorm(), gormlock.WithTable("after_failover")), locker.WithTTL(waitTimeout))
 	return s.lock(a, key), s.lock(b, key)
 }
 
-func (s *site) guarded(db *gorm.DB, lease *locker.Lease) *gorm.DB {
+func (s *fixture) guarded(db *gorm.DB, lease *locker.Lease) *gorm.DB {
 	s.Helper()
 	tx := db.Begin()
 	s.Cleanup(func() { tx.Rollback() })
@@ -36,7 +36,7 @@ func (s *site) guarded(db *gorm.DB, lease *locker.Lease) *gorm.DB {
 }
 
 // startGuard returns once Guard is waiting for the key's row.
-func (s *site) startGuard(db *gorm.DB, lease *locker.Lease) <-chan error {
+func (s *fixture) startGuard(db *gorm.DB, lease *locker.Lease) <-chan error {
 	done := start(func() error { return guard(db, lease) })
 	s.until("Guard waits", func() bool {
 		require.Empty(s, done)
@@ -46,19 +46,19 @@ func (s *site) startGuard(db *gorm.DB, lease *locker.Lease) <-chan error {
 }
 
 func TestGuardRefusesAHolderThatHasBeenPassed(t *testing.T) {
-	for name, open := range map[string]func(*site) *gorm.DB{
-		"default":     (*site).gorm,
-		"DryRun":      func(s *site) *gorm.DB { return s.gorm().Session(&gorm.Session{DryRun: true}) },
-		"PrepareStmt": func(s *site) *gorm.DB { return s.gorm().Session(&gorm.Session{PrepareStmt: true}) },
-		"scopes":      func(s *site) *gorm.DB { return s.gorm().Table("users").Where("tenant = 7").Session(&gorm.Session{}) },
-		"DSN": func(s *site) *gorm.DB {
+	for name, open := range map[string]func(*fixture) *gorm.DB{
+		"default":     (*fixture).gorm,
+		"DryRun":      func(s *fixture) *gorm.DB { return s.gorm().Session(&gorm.Session{DryRun: true}) },
+		"PrepareStmt": func(s *fixture) *gorm.DB { return s.gorm().Session(&gorm.Session{PrepareStmt: true}) },
+		"scopes":      func(s *fixture) *gorm.DB { return s.gorm().Table("users").Where("tenant = 7").Session(&gorm.Session{}) },
+		"DSN": func(s *fixture) *gorm.DB {
 			return s.withDSN("clientFoundRows=true&interpolateParams=true&sql_mode=''&charset=latin1&" + s.isolation("READ-UNCOMMITTED"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
+			s := newFixture(t)
 			db := open(s)
-			older, newer := s.rivals("'\\\x00\xff" + strings.Repeat("k", 1020))
+			older, newer := s.twoLiveLeases("'\\\x00\xff" + strings.Repeat("k", 1020))
 			assert.NoError(t, guard(db, older))
 			assert.NoError(t, guard(db, older), "a lease may pass many times")
 			assert.NoError(t, guard(db, newer))
@@ -71,14 +71,14 @@ func TestGuardRefusesAHolderThatHasBeenPassed(t *testing.T) {
 }
 
 func TestLaterHolderWaitsForAGuardedTransaction(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm()
-	older, newer := s.rivals("key")
+	older, newer := s.twoLiveLeases("key")
 	require.NoError(t, guard(db, older))
 	tx := s.guarded(db, older) // this one changes nothing in the row
 	done := s.startGuard(db, newer)
 
-	assert.NoError(t, guard(db, s.lock(s.open(locker.WithTTL(calm)), "other key")))
+	assert.NoError(t, guard(db, s.lock(s.open(locker.WithTTL(longTTL)), "other key")))
 	require.NoError(t, gormlock.Migrate(db))
 	require.Empty(t, done)
 	require.NoError(t, tx.Commit().Error)
@@ -86,9 +86,9 @@ func TestLaterHolderWaitsForAGuardedTransaction(t *testing.T) {
 }
 
 func TestGuardThatWaitedJudgesAfterwards(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm()
-	older, newer := s.rivals("key")
+	older, newer := s.twoLiveLeases("key")
 
 	tx := s.guarded(db, newer)
 	done := s.startGuard(db, older)
@@ -109,9 +109,9 @@ func TestGuardThatWaitedJudgesAfterwards(t *testing.T) {
 
 // MariaDB with innodb_snapshot_isolation refuses in its own words.
 func TestGuardSeesPastAnOldSnapshot(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm()
-	older, newer := s.rivals("key")
+	older, newer := s.twoLiveLeases("key")
 	require.NoError(t, guard(db, older))
 	assert.Error(t, db.Transaction(func(tx *gorm.DB) error {
 		require.NoError(t, tx.Find(&[]gormlock.Fence{}).Error)
@@ -121,9 +121,9 @@ func TestGuardSeesPastAnOldSnapshot(t *testing.T) {
 }
 
 func TestGuardKeepsToItsTransactionsContext(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm()
-	older, newer := s.rivals("key")
+	older, newer := s.twoLiveLeases("key")
 	s.guarded(db, older)
 	ctx, cancel := context.WithCancel(s.ctx)
 	done := s.startGuard(db.WithContext(ctx), newer)
@@ -132,10 +132,10 @@ func TestGuardKeepsToItsTransactionsContext(t *testing.T) {
 }
 
 func TestGuardSaysHowToChangeTheKindOfStore(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm()
 	const key = "it's a key"
-	before, after := s.lock(s.open(locker.WithTTL(calm)), key), s.lock(s.openStore(memlock.New()), key)
+	before, after := s.lock(s.open(locker.WithTTL(longTTL)), key), s.lock(s.openStore(memlock.New()), key)
 	require.NoError(t, guard(db, before))
 
 	err := guard(db, after)
@@ -148,7 +148,7 @@ func TestGuardSaysHowToChangeTheKindOfStore(t *testing.T) {
 }
 
 func TestGuardSaysHowToCreateItsTable(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db, lease := s.gorm(), s.lock(s.openStore(memlock.New()), "key")
 	err := guard(db, lease)
 	assert.ErrorContains(t, err, "gormlock.Migrate")
@@ -157,8 +157,8 @@ func TestGuardSaysHowToCreateItsTable(t *testing.T) {
 }
 
 func TestGuardRefusesWhatItCannotProtect(t *testing.T) {
-	s := newSite(t)
-	db, l := s.gorm(), s.open(locker.WithTTL(calm))
+	s := newFixture(t)
+	db, l := s.gorm(), s.open(locker.WithTTL(longTTL))
 	lease := s.lock(l, "key")
 	assert.ErrorContains(t, gormlock.Guard(db, lease), "inside a transaction")
 	assert.ErrorContains(t, gormlock.Guard(db.Session(&gorm.Session{PrepareStmt: true}), lease), "inside a transaction")
@@ -172,7 +172,7 @@ func TestGuardRefusesWhatItCannotProtect(t *testing.T) {
 }
 
 func TestReplicasMayMigrateAtOnce(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm().Session(&gorm.Session{DryRun: true, PrepareStmt: true})
 	var wg sync.WaitGroup
 	for range 10 {
@@ -184,7 +184,7 @@ func TestReplicasMayMigrateAtOnce(t *testing.T) {
 }
 
 func TestMigrateWithoutTheRightSaysWhatToRun(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	user := s.user()
 	s.grant(user, "SELECT, INSERT, UPDATE, DELETE", "*")
 	s.follow(gormlock.Migrate(s.connect(user)))

@@ -9,11 +9,11 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// keepBack is a tap that severs the first statement with this prefix. The
+// delayFirst is a tap that cuts off the first statement with this prefix. The
 // function makes that statement arrive.
-func (s *site) keepBack(prefix string) (tap func(*statement), land func()) {
+func (s *fixture) delayFirst(prefix string) (tap func(*statement), land func()) {
 	kept := make(chan func(), 1)
-	return onFirst(prefix, func(st *statement) { kept <- s.sever(st) }), func() {
+	return onFirst(prefix, func(st *statement) { kept <- s.cutOff(st) }), func() {
 		s.until("the statement has been sent", func() bool { return len(kept) > 0 })
 		(<-kept)()
 	}
@@ -22,12 +22,12 @@ func (s *site) keepBack(prefix string) (tap func(*statement), land func()) {
 func TestLostReplyChangesNothing(t *testing.T) {
 	for name, prefix := range map[string]string{"join": joining, "renewal": renewing, "release": leaving} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
+			s := newFixture(t)
 			lost := make(chan struct{}, 1)
 			l := s.openOn(s.tapped(onFirst(prefix, func(st *statement) {
-				s.sever(st)()
+				s.cutOff(st)()
 				lost <- struct{}{}
-			})), locker.WithTTL(calm))
+			})), locker.WithTTL(longTTL))
 			lease, err := l.TryLock(s.ctx, "key")
 			require.NoError(t, err)
 			s.awaitRenewal("key")
@@ -39,9 +39,9 @@ func TestLostReplyChangesNothing(t *testing.T) {
 }
 
 func TestJoinThatLandsAfterTheReleaseHoldsNothing(t *testing.T) {
-	s := newSite(t)
-	tap, land := s.keepBack(joining)
-	l := s.openOn(s.tapped(tap), locker.WithTTL(calm))
+	s := newFixture(t)
+	tap, land := s.delayFirst(joining)
+	l := s.openOn(s.tapped(tap), locker.WithTTL(longTTL))
 	require.NoError(t, s.lock(l, "key").Unlock())
 	land()
 	assert.Zero(t, s.number("SELECT COUNT(*) FROM joblock WHERE max_holders > 0"))
@@ -50,7 +50,7 @@ func TestJoinThatLandsAfterTheReleaseHoldsNothing(t *testing.T) {
 // The server's clock stops when a statement starts, so one that has waited
 // for a row writes an expiry from the past.
 func TestLateRenewalNeverShortensALease(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	session := s.session(s.gorm())
 	claim := locker.Claim{ID: 1, Key: "key", Limit: 1}
 	answer, err := session.Try(s.ctx, claim)
@@ -66,22 +66,22 @@ func TestLateRenewalNeverShortensALease(t *testing.T) {
 // A TryLock finds the key free, joins just behind a rival and withdraws. Its
 // connection breaks with the deletion under way, and then the rival leaves.
 func TestWithdrawalThatLandsLateTakesNoHoldersRow(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	rival := s.session(s.gorm())
 	claim := locker.Claim{ID: 1, Key: "key", Limit: 1}
 	overtake := onFirst(joining, func(*statement) {
 		_, err := rival.Try(s.ctx, claim)
 		assert.NoError(t, err)
 	})
-	keep, land := s.keepBack(leaving)
+	keep, land := s.delayFirst(leaving)
 	leave := onFirst(leaving, func(*statement) { assert.NoError(t, rival.Release(s.ctx, claim)) })
 	l := s.openOn(s.tapped(func(st *statement) {
 		overtake(st)
 		keep(st)
 		leave(st)
-	}), locker.WithTTL(calm))
+	}), locker.WithTTL(longTTL))
 
 	s.requireBusy(l, "key")
 	land()
-	s.requireWorks(l, s.open(locker.WithTTL(calm)), "key")
+	s.requireWorks(l, s.open(locker.WithTTL(longTTL)), "key")
 }

@@ -20,7 +20,7 @@ import (
 
 // The tests in this file load the machine, so they do not run in parallel.
 
-func (s *site) deadlocks() int {
+func (s *fixture) deadlocks() int {
 	rows := s.table(s.server.Admin, "SELECT count AS n FROM information_schema.innodb_metrics WHERE name = 'lock_deadlocks'")
 	n, err := strconv.Atoi(rows[0]["n"])
 	require.NoError(s, err)
@@ -31,7 +31,7 @@ func (s *site) deadlocks() int {
 // that a fence carried over from the wrong row or left to the clock stands out.
 func TestClaimsThatJoinTogetherGetExactlyTheNextFences(t *testing.T) {
 	const sessions, callers, each, keys = 8, 25, 6, 12
-	s := siteOn(t, shared)
+	s := newFixtureOn(t, shared)
 	var crowded atomic.Int64
 	var all []locker.Session
 	for range sessions {
@@ -84,7 +84,7 @@ func TestClaimsThatJoinTogetherGetExactlyTheNextFences(t *testing.T) {
 
 func TestNewKeysThatJoinTogetherHaveOneHolderEach(t *testing.T) {
 	const sessions, claims, keys, rounds = 6, 3, 10, 5
-	s := siteOn(t, shared)
+	s := newFixtureOn(t, shared)
 	var all []locker.Session
 	for range sessions {
 		all = append(all, s.session(s.gorm()))
@@ -122,7 +122,7 @@ func (n *storeErrors) Observe(_ context.Context, e locker.Event) {
 
 func TestOverlappingBatchesKeepEveryLimitAndNeverFail(t *testing.T) {
 	const lockers, callers, each, keys = 8, 16, 8, 12
-	s := siteOn(t, shared)
+	s := newFixtureOn(t, shared)
 	var failures storeErrors
 	var inside, fences [keys]atomic.Int64
 	var grants atomic.Int64
@@ -142,7 +142,7 @@ func TestOverlappingBatchesKeepEveryLimitAndNeverFail(t *testing.T) {
 
 	var wg sync.WaitGroup
 	for i := range lockers {
-		l := s.open(locker.WithTTL(calm), locker.WithObserver(&failures))
+		l := s.open(locker.WithTTL(longTTL), locker.WithObserver(&failures))
 		for j := range callers {
 			wg.Go(func() {
 				random := rand.New(rand.NewPCG(uint64(i), uint64(j)))

@@ -11,7 +11,7 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func (s *site) requireBroken(l *locker.Locker, key string) error {
+func (s *fixture) requireBroken(l *locker.Locker, key string) error {
 	s.Helper()
 	_, err := l.TryLock(s.ctx, key)
 	require.Error(s, err)
@@ -21,8 +21,8 @@ func (s *site) requireBroken(l *locker.Locker, key string) error {
 
 // The lease time outlasts a restart however busy the machine is.
 func TestLeaseAndLineSurviveARestart(t *testing.T) {
-	s := ownSite(t)
-	a, b := s.open(locker.WithTTL(patience)), s.open(locker.WithTTL(patience))
+	s := newFixtureOnOwnServer(t)
+	a, b := s.open(locker.WithTTL(waitTimeout)), s.open(locker.WithTTL(waitTimeout))
 	lease := s.lock(a, "key")
 	entered := s.wait(b, "key")
 	s.awaitInLine(2)
@@ -34,14 +34,14 @@ func TestLeaseAndLineSurviveARestart(t *testing.T) {
 	s.lock(b, "other")
 	s.recovered(back)
 
-	s.requireBusy(s.open(locker.WithTTL(calm)), "key")
+	s.requireBusy(s.open(locker.WithTTL(longTTL)), "key")
 	s.awaitRenewal("key")
 	require.NoError(t, lease.Unlock())
 	assert.Greater(t, entered().Fence(), lease.Fence())
 }
 
 func TestLongOutageEndsTheLeaseAndWorkResumes(t *testing.T) {
-	s := ownSite(t)
+	s := newFixtureOnOwnServer(t)
 	a, b := s.open(), s.open()
 	lease := s.lock(a, "key")
 	entered := s.wait(b, "key")
@@ -60,7 +60,7 @@ func TestLongOutageEndsTheLeaseAndWorkResumes(t *testing.T) {
 }
 
 func TestKilledConnectionsGoUnnoticed(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	a, b := s.open(), s.open()
 	lease := s.lock(a, "key")
 	entered := s.wait(b, "key")
@@ -81,14 +81,14 @@ func TestKilledConnectionsGoUnnoticed(t *testing.T) {
 	require.NoError(t, other.Unlock())
 
 	s.awaitRenewal("key")
-	s.awaitBells(2)
+	s.awaitWakeLocks(2)
 	s.awaitListeners(1)
 	require.NoError(t, lease.Unlock())
 	assert.Greater(t, entered().Fence(), lease.Fence())
 }
 
 func TestReadOnlyServerEndsLeasesInTimeAndWorkResumes(t *testing.T) {
-	s := ownSite(t)
+	s := newFixtureOnOwnServer(t)
 	a, b := s.open(), s.open()
 	lease := s.lock(a, "key")
 	s.admin("SET GLOBAL read_only = 1")
@@ -107,14 +107,14 @@ func TestReadOnlyServerEndsLeasesInTimeAndWorkResumes(t *testing.T) {
 // After a failover the old primary stays up, read-only, and only new
 // connections reach the new one. Here both are one server.
 func TestConnectionsToADemotedPrimaryAreReplaced(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	demote := make(chan struct{}, 1)
 	l := s.openOn(s.tapped(func(st *statement) {
 		if st.is(joining) && len(demote) > 0 {
 			<-demote
 			st.text = "SET SESSION TRANSACTION READ ONLY"
 		}
-	}), locker.WithTTL(calm))
+	}), locker.WithTTL(longTTL))
 	demote <- struct{}{}
 	fault := time.Now()
 	s.lock(l, "key")
@@ -123,7 +123,7 @@ func TestConnectionsToADemotedPrimaryAreReplaced(t *testing.T) {
 }
 
 func TestThreeSecondsOfSilenceGoUnnoticed(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	network := servers.NewNetwork(t)
 	l := s.openOn(s.spec.Through(network).Gorm(t))
 	lease := s.lock(l, "key")
@@ -142,8 +142,8 @@ func TestThreeSecondsOfSilenceGoUnnoticed(t *testing.T) {
 func TestHolderWhoseRowIsDeletedIsToldAndTheKeyWorks(t *testing.T) {
 	for _, statement := range []string{"DELETE FROM joblock WHERE claim <> ''", "DELETE FROM joblock", "TRUNCATE joblock"} {
 		t.Run(statement, func(t *testing.T) {
-			s := newSite(t)
-			a, b := s.open(locker.WithTTL(patience)), s.open(locker.WithTTL(patience))
+			s := newFixture(t)
+			a, b := s.open(locker.WithTTL(waitTimeout)), s.open(locker.WithTTL(waitTimeout))
 			lease := s.lock(a, "key")
 			entered := s.wait(b, "key")
 			s.awaitInLine(2)

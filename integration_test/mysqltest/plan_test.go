@@ -16,7 +16,7 @@ import (
 func TestStatementsReachTheirRowsByThePrimaryKey(t *testing.T) {
 	for _, c := range []struct{ claims, keys, keyLen int }{{1, 1, 4}, {3, 3, 4}, {1000, 1, 1024}, {1000, 1000, 1024}} {
 		t.Run(fmt.Sprintf("%d claims on %d keys of %d bytes", c.claims, c.keys, c.keyLen), func(t *testing.T) {
-			s := siteOn(t, shared)
+			s := newFixtureOn(t, shared)
 			var mu sync.Mutex
 			longest := map[string]string{} // of each kind
 			session := s.session(s.tapped(func(st *statement) {
@@ -61,7 +61,7 @@ func TestStatementsReachTheirRowsByThePrimaryKey(t *testing.T) {
 				if kind[:6] == "SELECT" && !strings.HasPrefix(kind, reading) { // the sweep's pages, which lock nothing
 					continue
 				}
-				for _, step := range s.table(s.hand, "EXPLAIN FORMAT=TRADITIONAL "+text) {
+				for _, step := range s.table(s.adminDB, "EXPLAIN FORMAT=TRADITIONAL "+text) {
 					if step["table"] == "joblock" {
 						explained[kind[:6]] = true
 						assert.Equal(t, "PRIMARY", step["key"], "%s: %v", kind, step)
@@ -76,7 +76,7 @@ func TestStatementsReachTheirRowsByThePrimaryKey(t *testing.T) {
 
 // The names of a batch pass through a temporary table, whose columns the server types by itself.
 func TestOneBatchTellsSimilarKeysApart(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	session := s.session(s.gorm())
 	var claims []locker.Claim
 	for i, key := range []string{"a", "A", "á", "a ", "a\x00", "a\x00\x00", "1", "01", "'", "\\", "\xff", strings.Repeat("a", 1024)} {

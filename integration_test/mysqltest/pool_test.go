@@ -14,7 +14,7 @@ import (
 )
 
 // exhaust takes the rest of the pool, as busy handlers would.
-func (s *site) exhaust(pool *sql.DB) {
+func (s *fixture) exhaust(pool *sql.DB) {
 	for pool.Stats().InUse < pool.Stats().MaxOpenConnections {
 		conn, err := pool.Conn(s.ctx)
 		require.NoError(s, err)
@@ -25,12 +25,12 @@ func (s *site) exhaust(pool *sql.DB) {
 func TestHandlersThatUseUpThePoolStarveNothing(t *testing.T) {
 	for name, size := range map[string]int{"smallest": 3, "with room for listeners": 8} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
+			s := newFixture(t)
 			db := s.gorm()
 			pool := s.poolOf(db)
 			pool.SetMaxOpenConns(size)
 			pool.SetConnMaxLifetime(time.Millisecond)
-			starved, other := s.openOn(db, locker.WithTTL(calm)), s.open(locker.WithTTL(calm))
+			starved, other := s.openOn(db, locker.WithTTL(longTTL)), s.open(locker.WithTTL(longTTL))
 			s.exhaust(pool)
 
 			s.lock(starved, "held")
@@ -42,7 +42,7 @@ func TestHandlersThatUseUpThePoolStarveNothing(t *testing.T) {
 }
 
 func TestOpenSaysThatThePoolIsUsedUp(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm()
 	s.poolOf(db).SetMaxOpenConns(3)
 	s.exhaust(s.poolOf(db))
@@ -53,11 +53,11 @@ func TestOpenSaysThatThePoolIsUsedUp(t *testing.T) {
 }
 
 func TestCloseGivesBackEveryConnectionAndLeavesThePoolOpen(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.gorm()
-	l := s.openOn(db, locker.WithTTL(calm))
+	l := s.openOn(db, locker.WithTTL(longTTL))
 	assert.Equal(t, 2, s.poolOf(db).Stats().InUse)
-	s.requireWorks(s.open(locker.WithTTL(calm)), l, "key")
+	s.requireWorks(s.open(locker.WithTTL(longTTL)), l, "key")
 	require.NoError(t, l.Close())
 	assert.Zero(t, s.poolOf(db).Stats().InUse)
 	assert.NoError(t, s.poolOf(db).PingContext(s.ctx))

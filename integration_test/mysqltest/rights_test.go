@@ -13,7 +13,7 @@ import (
 )
 
 // follow runs the statements that an error says to run.
-func (s *site) follow(err error) {
+func (s *fixture) follow(err error) {
 	s.Helper()
 	require.ErrorContains(s, err, "run: ")
 	_, advice, _ := strings.Cut(err.Error(), "run: ")
@@ -23,28 +23,28 @@ func (s *site) follow(err error) {
 }
 
 func TestMissingTablesComeWithTheStatementsToRun(t *testing.T) {
-	for name, store := range map[string]func(*site) locker.Store{
-		"WithoutMigration": func(s *site) locker.Store { return gormlock.New(s.gorm(), gormlock.WithoutMigration()) },
-		"no right to create": func(s *site) locker.Store {
+	for name, store := range map[string]func(*fixture) locker.Store{
+		"WithoutMigration": func(s *fixture) locker.Store { return gormlock.New(s.gorm(), gormlock.WithoutMigration()) },
+		"no right to create": func(s *fixture) locker.Store {
 			user := s.user()
 			s.grant(user, "SELECT, INSERT, UPDATE, DELETE", "*")
 			return gormlock.New(s.connect(user))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
+			s := newFixture(t)
 			store := store(s)
 			_, err := s.tryOpen(store)
 			assert.ErrorIs(t, err, locker.ErrRefused)
 			assert.Empty(t, s.tables())
 			s.follow(err)
-			s.requireWorks(s.openStore(store, locker.WithTTL(calm)), s.open(locker.WithTTL(calm)), "key")
+			s.requireWorks(s.openStore(store, locker.WithTTL(longTTL)), s.open(locker.WithTTL(longTTL)), "key")
 		})
 	}
 }
 
 func TestDroppedTableFailsCallersAtOnceAndEndsLeases(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	l := s.open()
 	lease := s.lock(l, "held")
 	s.exec("DROP TABLE joblock")
@@ -56,13 +56,13 @@ func TestDroppedTableFailsCallersAtOnceAndEndsLeases(t *testing.T) {
 }
 
 func TestLeastRightsSuffice(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	require.NoError(t, gormlock.Migrate(s.gorm()))
 	user := s.user()
 	s.grant(user, "SELECT, INSERT, UPDATE, DELETE", "joblock")
 	s.grant(user, "SELECT, INSERT, UPDATE", "joblock_marks")
 	db := s.connect(user)
-	a, b := s.openOn(db, locker.WithTTL(calm)), s.openOn(db, locker.WithTTL(calm))
+	a, b := s.openOn(db, locker.WithTTL(longTTL)), s.openOn(db, locker.WithTTL(longTTL))
 	s.requireWorks(a, b, "key")
 	s.requireBatchesWork(gormlock.New(db))
 	_, err := a.Check(s.ctx)
@@ -77,13 +77,13 @@ func TestLeastRightsSuffice(t *testing.T) {
 }
 
 func TestMissingRightFailsAtOnceUntilItIsGranted(t *testing.T) {
-	s := newSite(t)
-	s.lock(s.open(locker.WithTTL(calm)), "held")
+	s := newFixture(t)
+	s.lock(s.open(locker.WithTTL(longTTL)), "held")
 	user := s.user()
 	s.grant(user, "SELECT", "*")
 	db := s.connect(user)
 	s.poolOf(db).SetMaxIdleConns(0)
-	l := s.openOn(db, locker.WithTTL(calm))
+	l := s.openOn(db, locker.WithTTL(longTTL))
 	infos, err := l.List(s.ctx, "")
 	require.NoError(t, err)
 	assert.Len(t, infos, 1, "listing needs only SELECT")

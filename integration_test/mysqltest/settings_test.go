@@ -15,14 +15,14 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func (s *site) withDSN(params string) *gorm.DB {
+func (s *fixture) withDSN(params string) *gorm.DB {
 	cfg, err := mysql.ParseDSN(s.config().FormatDSN() + "?" + params)
 	require.NoError(s, err)
 	return s.connect(cfg)
 }
 
 // isolation is the DSN setting for a level. Each server has its own name for it.
-func (s *site) isolation(level string) string {
+func (s *fixture) isolation(level string) string {
 	if s.server.IsMariaDB {
 		return "tx_isolation='" + level + "'"
 	}
@@ -30,9 +30,9 @@ func (s *site) isolation(level string) string {
 }
 
 // requireAsUsual has a Locker on db take turns with one on default settings.
-func (s *site) requireAsUsual(db *gorm.DB) {
+func (s *fixture) requireAsUsual(db *gorm.DB) {
 	s.Helper()
-	unusual, usual := s.openOn(db, locker.WithTTL(calm)), s.open(locker.WithTTL(calm))
+	unusual, usual := s.openOn(db, locker.WithTTL(longTTL)), s.open(locker.WithTTL(longTTL))
 	s.requireWorks(unusual, usual, "there")
 	s.requireWorks(usual, unusual, "back")
 
@@ -42,30 +42,30 @@ func (s *site) requireAsUsual(db *gorm.DB) {
 	infos, err := usual.List(s.ctx, long)
 	require.NoError(s, err)
 	require.Len(s, infos, 2)
-	assert.WithinDuration(s, time.Now(), infos[0].Since, patience)
+	assert.WithinDuration(s, time.Now(), infos[0].Since, waitTimeout)
 }
 
 func TestGormSettingsPlayNoPart(t *testing.T) {
-	begin := func(s *site, db *gorm.DB) *gorm.DB {
+	begin := func(s *fixture, db *gorm.DB) *gorm.DB {
 		tx := db.Begin()
 		require.NoError(s, tx.Error)
 		s.Cleanup(func() { tx.Rollback() })
 		return tx
 	}
-	for name, derive := range map[string]func(*site, *gorm.DB) *gorm.DB{
+	for name, derive := range map[string]func(*fixture, *gorm.DB) *gorm.DB{
 		"transaction": begin,
-		"prepared transaction": func(s *site, db *gorm.DB) *gorm.DB {
+		"prepared transaction": func(s *fixture, db *gorm.DB) *gorm.DB {
 			return begin(s, db.Session(&gorm.Session{PrepareStmt: true}))
 		},
-		"PrepareStmt": func(_ *site, db *gorm.DB) *gorm.DB { return db.Session(&gorm.Session{PrepareStmt: true}) },
-		"DryRun":      func(_ *site, db *gorm.DB) *gorm.DB { return db.Session(&gorm.Session{DryRun: true}) },
-		"scopes and prefix": func(_ *site, db *gorm.DB) *gorm.DB {
+		"PrepareStmt": func(_ *fixture, db *gorm.DB) *gorm.DB { return db.Session(&gorm.Session{PrepareStmt: true}) },
+		"DryRun":      func(_ *fixture, db *gorm.DB) *gorm.DB { return db.Session(&gorm.Session{DryRun: true}) },
+		"scopes and prefix": func(_ *fixture, db *gorm.DB) *gorm.DB {
 			db.NamingStrategy = schema.NamingStrategy{TablePrefix: "app_"}
 			return db.Table("users").Scopes(func(db *gorm.DB) *gorm.DB { return db.Where("tenant = 7") }).Limit(1)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
+			s := newFixture(t)
 			s.requireAsUsual(derive(s, s.gorm()))
 		})
 	}
@@ -82,7 +82,7 @@ func TestDSNSettingsPlayNoPart(t *testing.T) {
 		"sql_safe_updates=1&sql_select_limit=1&max_join_size=1",
 	} {
 		t.Run(params, func(t *testing.T) {
-			s := newSite(t)
+			s := newFixture(t)
 			s.requireAsUsual(s.withDSN(params))
 		})
 	}
@@ -91,9 +91,9 @@ func TestDSNSettingsPlayNoPart(t *testing.T) {
 func TestUncommittedDeletionFreesNoKey(t *testing.T) {
 	for _, level := range []string{"READ-UNCOMMITTED", "SERIALIZABLE"} {
 		t.Run(level, func(t *testing.T) {
-			s := newSite(t)
-			l := s.openOn(s.withDSN("autocommit=0&"+s.isolation(level)), locker.WithTTL(calm))
-			s.lock(s.open(locker.WithTTL(calm)), "key")
+			s := newFixture(t)
+			l := s.openOn(s.withDSN("autocommit=0&"+s.isolation(level)), locker.WithTTL(longTTL))
+			s.lock(s.open(locker.WithTTL(longTTL)), "key")
 			infos, err := l.List(s.ctx, "")
 			require.NoError(t, err)
 			require.Len(t, infos, 1)
@@ -104,7 +104,7 @@ func TestUncommittedDeletionFreesNoKey(t *testing.T) {
 }
 
 func TestOpenAndMigrateCommitNoTransactionOfTheUsers(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	s.exec("CREATE TABLE orders (id INT PRIMARY KEY)")
 	tx := s.gorm().Begin()
 	require.NoError(t, tx.Exec("INSERT INTO orders VALUES (1)").Error)
@@ -116,7 +116,7 @@ func TestOpenAndMigrateCommitNoTransactionOfTheUsers(t *testing.T) {
 }
 
 func TestCloseLeavesNoChangedConnectionInThePool(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.withDSN("innodb_lock_wait_timeout=33")
 	s.poolOf(db).SetMaxIdleConns(10)
 	l := s.openOn(db)
@@ -133,9 +133,9 @@ func TestCloseLeavesNoChangedConnectionInThePool(t *testing.T) {
 }
 
 func TestCheckReportsEachWeakeningSetting(t *testing.T) {
-	s := ownSite(t, "--log-bin=binlog", "--server-id=1", "--sync-binlog=1")
+	s := newFixtureOnOwnServer(t, "--log-bin=binlog", "--server-id=1", "--sync-binlog=1")
 	weaknesses := func() []string {
-		l := s.open(locker.WithTTL(calm))
+		l := s.open(locker.WithTTL(longTTL))
 		health, err := l.Check(s.ctx)
 		require.NoError(t, err)
 		require.NoError(t, l.Close())

@@ -14,26 +14,26 @@ import (
 
 // A statement is on its way to the server. A tap may change its text.
 type statement struct {
-	text string
-	wire *wire
+	text       string
+	tappedConn *tappedConn
 }
 
-// A wire is a connection that shows each statement to a tap.
-type wire struct {
+// A tappedConn is a connection that shows each statement to a tap.
+type tappedConn struct {
 	net.Conn
-	tap     func(*statement)
-	severed bool
+	tap      func(*statement)
+	isCutOff bool
 }
 
 // tapped returns a pool whose statements pass through tap, on the sender's goroutine.
-func (s *site) tapped(tap func(*statement)) *gorm.DB {
+func (s *fixture) tapped(tap func(*statement)) *gorm.DB {
 	cfg := s.config()
 	cfg.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 		if err != nil {
 			return nil, err
 		}
-		return &wire{Conn: conn, tap: tap}, nil
+		return &tappedConn{Conn: conn, tap: tap}, nil
 	}
 	return s.connect(cfg)
 }
@@ -46,14 +46,14 @@ func (st *statement) packet() []byte {
 	return append(append(binary.LittleEndian.AppendUint32(nil, uint32(len(st.text)+1)), comQuery), st.text...)
 }
 
-func (w *wire) Write(packet []byte) (int, error) {
+func (w *tappedConn) Write(packet []byte) (int, error) {
 	sent := packet
 	if len(packet) > 4 && packet[3] == 0 && packet[4] == comQuery {
-		st := &statement{text: string(packet[5:]), wire: w}
+		st := &statement{text: string(packet[5:]), tappedConn: w}
 		w.tap(st)
 		sent = st.packet()
 	}
-	if w.severed {
+	if w.isCutOff {
 		return len(packet), nil
 	}
 	_, err := w.Conn.Write(sent)
@@ -62,15 +62,15 @@ func (w *wire) Write(packet []byte) (int, error) {
 
 func (st *statement) is(prefix string) bool { return strings.HasPrefix(st.text, prefix) }
 
-// sever makes the client see its connection break, while the server sees
+// cutOff makes the client see its connection break, while the server sees
 // nothing. The statement arrives when land is called, which waits until it has
 // been applied. The server keeps the connection until the test ends.
-func (s *site) sever(st *statement) (land func()) {
-	server := st.wire.Conn
+func (s *fixture) cutOff(st *statement) (land func()) {
+	server := st.tappedConn.Conn
 	s.Cleanup(func() { _ = server.Close() })
 	broken, peer := net.Pipe()
 	_ = peer.Close()
-	st.wire.Conn, st.wire.severed = broken, true
+	st.tappedConn.Conn, st.tappedConn.isCutOff = broken, true
 	return func() {
 		_, err := server.Write(st.packet())
 		assert.NoError(s, err)

@@ -13,7 +13,7 @@ import (
 	"github.com/joblock/joblock/redislock"
 )
 
-func (r *rig) weaknesses(l *locker.Locker) string {
+func (r *fixture) weaknesses(l *locker.Locker) string {
 	r.Helper()
 	health, err := l.Check(r.ctx)
 	require.NoError(r, err)

@@ -14,7 +14,7 @@ import (
 )
 
 // evictAll makes the server evict every key that the policy lets it.
-func (r *rig) evictAll(server *servers.Redis, policy string) {
+func (r *fixture) evictAll(server *servers.Redis, policy string) {
 	for i := range 10 {
 		r.do(server, "SET", fmt.Sprint("cached:", i), "value", "EX", 3600)
 	}
@@ -25,9 +25,9 @@ func (r *rig) evictAll(server *servers.Redis, policy string) {
 
 func TestJobSurvivesALossOfDataThatANewProcessSeesFirst(t *testing.T) {
 	t.Parallel()
-	for name, lose := range map[string]func(*rig, *servers.Redis){
-		"flush":    func(r *rig, server *servers.Redis) { r.do(server, "FLUSHALL") },
-		"eviction": func(r *rig, server *servers.Redis) { r.evictAll(server, "allkeys-lru") },
+	for name, lose := range map[string]func(*fixture, *servers.Redis){
+		"flush":    func(r *fixture, server *servers.Redis) { r.do(server, "FLUSHALL") },
+		"eviction": func(r *fixture, server *servers.Redis) { r.evictAll(server, "allkeys-lru") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

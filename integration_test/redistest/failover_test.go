@@ -13,7 +13,7 @@ import (
 
 // A group is a Sentinel set-up or a Cluster.
 type group struct {
-	*rig
+	*fixture
 	members       []*servers.RedisNode
 	primary       func() *servers.RedisNode
 	isolate, heal func(*servers.RedisNode)
@@ -34,13 +34,13 @@ func onEachGroup(t *testing.T, test func(group)) {
 	t.Run("Sentinel", func(t *testing.T) {
 		t.Parallel()
 		s := inTurn(t, servers.StartSentinel, servers.FailoverOptions{})
-		r := newRig(t, setups.OfSentinel(s)).inUse()
+		r := newFixture(t, setups.OfSentinel(s)).inUse()
 		test(group{r, slices.Concat(s.Nodes, s.Sentinels), s.Primary, s.Isolate, s.Heal})
 	})
 	t.Run("Cluster", func(t *testing.T) {
 		t.Parallel()
 		c := inTurn(t, servers.StartCluster, servers.FailoverOptions{})
-		r := newRig(t, setups.OfCluster(c)).inUse()
+		r := newFixture(t, setups.OfCluster(c)).inUse()
 		test(group{r, c.Nodes, func() *servers.RedisNode { return c.Primary(r.hash) }, c.Isolate, c.Heal})
 	})
 }

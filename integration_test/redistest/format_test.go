@@ -19,7 +19,7 @@ const otherSession = "ABCDEFGHIJKLMNOP"
 func TestFormat1WrittenByHandIsHonoured(t *testing.T) {
 	t.Parallel()
 	server := servers.StartRedis(t, servers.RedisOptions{})
-	r := newRig(t, setups.OfRedis(server))
+	r := newFixture(t, setups.OfRedis(server))
 	now, info := time.Now().Truncate(time.Millisecond), server.Admin.InfoMap(r.ctx)
 	later := now.Add(time.Hour)
 	fence := later.UnixMicro() // ahead of the clock, so that only the counter can explain a higher one

@@ -38,10 +38,12 @@ func TestOpenOnAReplicaSaysSo(t *testing.T) {
 
 func TestKilledServerIsNamedAsTheCause(t *testing.T) {
 	t.Parallel()
-	for name, store := range map[string]func(*rig, *servers.Redis) locker.Store{
-		"stock dialer": func(r *rig, server *servers.Redis) locker.Store { return r.storeOn(redis.NewClient(server.Options())) },
+	for name, store := range map[string]func(*fixture, *servers.Redis) locker.Store{
+		"stock dialer": func(r *fixture, server *servers.Redis) locker.Store {
+			return r.storeOn(redis.NewClient(server.Options()))
+		},
 		// go-redis repeats a call more often if the dialer is not its own, as under Sentinel.
-		"other dialer": func(r *rig, _ *servers.Redis) locker.Store { return r.spec.Store(r) },
+		"other dialer": func(r *fixture, _ *servers.Redis) locker.Store { return r.spec.Store(r) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -77,7 +79,7 @@ func TestTenProcessesOpenAnEmptyStoreAtOnce(t *testing.T) {
 	t.Parallel()
 	// Without INFO, a pause could only mean that one took another for a sign of lost data.
 	server := servers.StartRedis(t, servers.RedisOptions{User: "worker", Password: "secret", ACL: "~* &* +@all -info"})
-	r := newRig(t, setups.OfRedis(server))
+	r := newFixture(t, setups.OfRedis(server))
 	var opening sync.WaitGroup
 	for range 10 {
 		store := r.spec.Store(t)

@@ -20,7 +20,7 @@ import (
 var acknowledging = regexp.MustCompile(`state=online,offset=[1-9]\d*,lag=[01]\b`)
 
 // attachReplica returns a replica that acknowledges, and its link to the primary.
-func (r *rig) attachReplica(primary *servers.Redis) (*servers.Redis, *servers.Proxy) {
+func (r *fixture) attachReplica(primary *servers.Redis) (*servers.Redis, *servers.Proxy) {
 	r.do(primary, "CONFIG", "SET", "repl-diskless-sync-delay", 0, "repl-ping-replica-period", 1)
 	link := servers.NewProxy(r, primary.Addr)
 	host, port, err := net.SplitHostPort(link.Addr)
@@ -30,7 +30,7 @@ func (r *rig) attachReplica(primary *servers.Redis) (*servers.Redis, *servers.Pr
 	return replica, link
 }
 
-func (r *rig) awaitNoReplica(primary *servers.Redis) {
+func (r *fixture) awaitNoReplica(primary *servers.Redis) {
 	r.until("the replica to be gone", func() bool { return strings.Contains(r.info(primary, "replication"), "connected_slaves:0") })
 }
 
@@ -76,9 +76,9 @@ func TestBackupTakenAsAReplicaStopsNoJob(t *testing.T) {
 
 func TestPrimaryWhoseReplicaFellSilentIsNotBelieved(t *testing.T) {
 	t.Parallel()
-	for name, mend := range map[string]func(*rig, *servers.Redis, *servers.Proxy){
-		"until it acknowledges":     func(_ *rig, _ *servers.Redis, link *servers.Proxy) { link.Heal() },
-		"until an operator says so": func(r *rig, primary *servers.Redis, _ *servers.Proxy) { r.do(primary, "HDEL", r.hash, "silent") },
+	for name, mend := range map[string]func(*fixture, *servers.Redis, *servers.Proxy){
+		"until it acknowledges":     func(_ *fixture, _ *servers.Redis, link *servers.Proxy) { link.Heal() },
+		"until an operator says so": func(r *fixture, primary *servers.Redis, _ *servers.Proxy) { r.do(primary, "HDEL", r.hash, "silent") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

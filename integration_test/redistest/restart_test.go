@@ -73,7 +73,7 @@ func TestHolderThatMissesARestartIsToldBeforeAnotherEnters(t *testing.T) {
 func TestPauseIsCountedFromTheServersStart(t *testing.T) {
 	t.Parallel()
 	server := servers.StartRedis(t, servers.RedisOptions{})
-	young := newRig(t, setups.OfRedis(server))
+	young := newFixture(t, setups.OfRedis(server))
 	l := young.open()
 	require.Positive(t, young.pauseLeft(server))
 	lease, err := l.TryLock(young.ctx, key)
@@ -82,7 +82,7 @@ func TestPauseIsCountedFromTheServersStart(t *testing.T) {
 	require.Negative(t, young.pauseLeft(server))
 
 	time.Sleep(2 * time.Second) // Redis tells its uptime in whole seconds
-	old := newRig(t, setups.OfRedis(server))
+	old := newFixture(t, setups.OfRedis(server))
 	old.open()
 	assert.Negative(t, old.pauseLeft(server))
 }
@@ -95,5 +95,5 @@ func TestPauseLastsForTheLongestRecordedLeaseTime(t *testing.T) {
 	server.Kill()
 	server.Start()
 	r.open()
-	assert.Greater(t, r.pauseLeft(server), time.Hour-patience)
+	assert.Greater(t, r.pauseLeft(server), time.Hour-waitTimeout)
 }

@@ -17,7 +17,7 @@ const leastRights = "~joblock:* &joblock:* +evalsha +eval +time +hget +hmget +hs
 	"+info +wait +subscribe +publish +pubsub|numsub +ping"
 
 // exercise uses every call of a store.
-func (r *rig) exercise(holder, other *locker.Locker) {
+func (r *fixture) exercise(holder, other *locker.Locker) {
 	lease := r.lock(holder, key)
 	require.ErrorIs(r, r.tryErr(other, key), locker.ErrBusy)
 	entered := r.succeed(lease, other)

@@ -15,7 +15,7 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func (r *rig) requireOnlyThePrimaryIsAsked(replica *servers.Redis, client func() redis.UniversalClient) {
+func (r *fixture) requireOnlyThePrimaryIsAsked(replica *servers.Redis, client func() redis.UniversalClient) {
 	r.exercise(r.openStore(r.storeOn(client())), r.openStore(r.storeOn(client())))
 	stats := r.info(replica, "commandstats")
 	require.Contains(r, stats, "cmdstat_hset:", "the writes are replicated")
@@ -28,8 +28,8 @@ func TestClientsThatReadFromReplicasAskOnlyThePrimary(t *testing.T) {
 	t.Parallel()
 	t.Run("Sentinel", func(t *testing.T) {
 		t.Parallel()
-		s := inTurn(t, servers.StartSentinel, servers.FailoverOptions{FailAfter: patience})
-		newRig(t, setups.OfSentinel(s)).inUse().requireOnlyThePrimaryIsAsked(s.Replica().Redis, func() redis.UniversalClient {
+		s := inTurn(t, servers.StartSentinel, servers.FailoverOptions{FailAfter: waitTimeout})
+		newFixture(t, setups.OfSentinel(s)).inUse().requireOnlyThePrimaryIsAsked(s.Replica().Redis, func() redis.UniversalClient {
 			opts := s.Options()
 			opts.RouteRandomly = true
 			return redis.NewFailoverClusterClient(opts)
@@ -38,7 +38,7 @@ func TestClientsThatReadFromReplicasAskOnlyThePrimary(t *testing.T) {
 	t.Run("Cluster with the least rights", func(t *testing.T) {
 		t.Parallel()
 		c := inTurn(t, servers.StartCluster, servers.FailoverOptions{})
-		r := newRig(t, setups.OfCluster(c)).inUse()
+		r := newFixture(t, setups.OfCluster(c)).inUse()
 		for _, n := range c.Nodes {
 			rules := strings.Fields(leastRights + " +cluster|shards +cluster|slots +readonly on >secret")
 			require.NoError(t, n.Admin.ACLSetUser(r.ctx, "worker", rules...).Err())
@@ -56,7 +56,7 @@ func TestClientsThatReadFromReplicasAskOnlyThePrimary(t *testing.T) {
 func TestJobSurvivesTheMigrationOfItsSlot(t *testing.T) {
 	t.Parallel()
 	c := inTurn(t, servers.StartCluster, servers.FailoverOptions{})
-	r := newRig(t, setups.OfCluster(c)).inUse()
+	r := newFixture(t, setups.OfCluster(c)).inUse()
 	from, to := c.Primary(r.hash), c.Nodes[0]
 	if from == to {
 		to = c.Nodes[1]

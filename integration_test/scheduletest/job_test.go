@@ -18,7 +18,7 @@ func TestAnotherReplicaRunsTheTickOfARunnerThatGoes(t *testing.T) {
 	for name, end := range map[string]func(*servers.Process){"killed": (*servers.Process).Kill, "shut down": (*servers.Process).Stop} {
 		t.Run(name, func(t *testing.T) {
 			onEachStore(t, func(t *testing.T, url string) {
-				o := orders{Store: url, Name: freshName(), Spec: "@every 1s", TTL: 4 * time.Second, Work: time.Hour}
+				o := replicaConfig{Store: url, Name: freshName(), Spec: "@every 1s", TTL: 4 * time.Second, Work: time.Hour}
 				runner := startReplica(t, o)
 				interrupted := awaitNotes(t, o.Name, "start", 1)[0]
 

@@ -26,8 +26,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if orders := os.Getenv(ordersVariable); orders != "" {
-		if err := runReplica(orders); err != nil {
+	if encoded := os.Getenv(configVariable); encoded != "" {
+		if err := runReplica(encoded); err != nil {
 			log.Fatal(err)
 		}
 		return

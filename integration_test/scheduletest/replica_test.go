@@ -24,10 +24,10 @@ import (
 	"github.com/joblock/joblock/schedule"
 )
 
-const ordersVariable = "JOBLOCK_SCHEDULETEST_ORDERS"
+const configVariable = "JOBLOCK_SCHEDULETEST_CONFIG"
 
-// orders tell a copy of the test binary which replica to be.
-type orders struct {
+// A replicaConfig tells a copy of the test binary which replica to be.
+type replicaConfig struct {
 	Store, Queues string
 	Name, Spec    string
 	Zone          string // its TZ
@@ -46,7 +46,7 @@ type note struct {
 func runReplica(encoded string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	var o orders
+	var o replicaConfig
 	if err := json.Unmarshal([]byte(encoded), &o); err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func runReplica(encoded string) error {
 }
 
 // startReplica returns once the process is ready, as does each later Start of it.
-func startReplica(t *testing.T, o orders) *servers.Process {
+func startReplica(t *testing.T, o replicaConfig) *servers.Process {
 	o.Queues = queues.Addr
 	encoded, err := json.Marshal(o)
 	require.NoError(t, err)
@@ -118,7 +118,7 @@ func startReplica(t *testing.T, o orders) *servers.Process {
 	var cmd *exec.Cmd
 	p := servers.StartProcess(t, "replica", func() *exec.Cmd {
 		cmd = exec.Command(self)
-		cmd.Env = append(os.Environ(), ordersVariable+"="+string(encoded), "TZ="+o.Zone, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+		cmd.Env = append(os.Environ(), configVariable+"="+string(encoded), "TZ="+o.Zone, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 		return cmd
 	}, func() error {
 		if !slices.ContainsFunc(journal(t, o.Name, "ready"), func(n note) bool { return n.PID == cmd.Process.Pid }) {

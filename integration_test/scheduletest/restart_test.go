@@ -32,7 +32,7 @@ func TestThreeSchedulersEnqueueEachTickOnceWhileRestartedInTurn(t *testing.T) {
 
 		var replicas []*servers.Process
 		for _, zone := range []string{"UTC", "Asia/Kathmandu", "America/New_York"} {
-			replicas = append(replicas, startReplica(t, orders{Store: url, Name: name, Spec: "@every 1s", Zone: zone, TTL: locker.DefaultTTL, Enqueue: true}))
+			replicas = append(replicas, startReplica(t, replicaConfig{Store: url, Name: name, Spec: "@every 1s", Zone: zone, TTL: locker.DefaultTTL, Enqueue: true}))
 		}
 		first := time.Now().Truncate(time.Second).Add(time.Second)
 		for i, ms := range []int{-5, 0, 1, 3, 8, 20} {

@@ -24,24 +24,24 @@ func StartCluster(tb TB, opts FailoverOptions) *Cluster {
 	tb.Helper()
 	c := &Cluster{redisGroup: newRedisGroup(tb, 2*clusterShards, opts)}
 	c.Nodes = c.members
-	var buses, busFronts []port
+	var buses, busPorts []port
 	for i := range c.Nodes {
 		buses = append(buses, reservePort(tb))
-		busFronts = append(busFronts, c.front(i, len(c.Nodes), buses[i]))
+		busPorts = append(busPorts, c.sharedPort(i, len(c.Nodes), buses[i]))
 	}
 	for i, n := range c.Nodes {
 		c.startDataNode(n, "cluster-enabled yes", "cluster-port "+buses[i].String(),
 			fmt.Sprint("cluster-node-timeout ", opts.failAfterMillis()),
 			"cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
-			"cluster-announce-ip "+loopback, "cluster-announce-port "+n.front.String(),
-			"cluster-announce-bus-port "+busFronts[i].String())
+			"cluster-announce-ip "+loopback, "cluster-announce-port "+n.sharedPort.String(),
+			"cluster-announce-bus-port "+busPorts[i].String())
 		must(tb, "set an epoch", n.ask("CLUSTER", "SET-CONFIG-EPOCH", i+1).Err())
 		if i < clusterShards {
 			first, last := i*clusterSlots/clusterShards, (i+1)*clusterSlots/clusterShards-1
 			must(tb, "assign slots", n.ask("CLUSTER", "ADDSLOTSRANGE", first, last).Err())
 		}
 		for j, earlier := range c.Nodes[:i] {
-			must(tb, "introduce nodes", n.ask("CLUSTER", "MEET", loopback, earlier.front.number, busFronts[j].number).Err())
+			must(tb, "introduce nodes", n.ask("CLUSTER", "MEET", loopback, earlier.sharedPort.number, busPorts[j].number).Err())
 		}
 	}
 	for _, replica := range c.Nodes[clusterShards:] {

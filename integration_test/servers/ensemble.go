@@ -15,14 +15,14 @@ const ensembleSize = 3
 // syncLimit is ZooKeeper's usual 5 ticks and initLimit 10, but at least 2 s and 4 s, or load alone would cause
 // elections at a fast tick. Config may set others.
 type Ensemble struct {
-	*mesh
+	*peerNetwork
 	Nodes []*ZooKeeper
 }
 
 // StartEnsemble starts the ensemble and waits until it is healthy.
 func StartEnsemble(tb TB, opts ZooKeeperOptions) *Ensemble {
 	tb.Helper()
-	e := &Ensemble{mesh: newMesh(tb), Nodes: make([]*ZooKeeper, ensembleSize)}
+	e := &Ensemble{peerNetwork: newPeerNetwork(tb), Nodes: make([]*ZooKeeper, ensembleSize)}
 	syncLimit := max(5, int(2*time.Second/opts.tick()))
 	config := []string{fmt.Sprint("syncLimit=", syncLimit), fmt.Sprint("initLimit=", 2*syncLimit)}
 

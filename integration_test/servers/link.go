@@ -40,7 +40,7 @@ func newLink(upstream string) *link {
 	return &link{upstream: upstream, faults: map[Direction]fault{}, changed: make(chan struct{}), relays: map[*relay]struct{}{}}
 }
 
-func (l *link) carry(client *net.TCPConn) {
+func (l *link) forward(client *net.TCPConn) {
 	r := newRelay(l, client)
 	l.mu.Lock()
 	l.relays[r] = struct{}{}
@@ -73,9 +73,9 @@ func (l *link) set(directions Direction, f fault) {
 	l.changed = make(chan struct{})
 }
 
-// judge returns the fault in force and a channel that is closed when it changes.
+// currentFault returns the fault in force and a channel that is closed when it changes.
 // If the fault is a black hole, the caller must drop the bytes it has pending.
-func (l *link) judge(r *relay, d Direction, pending int) (fault, <-chan struct{}) {
+func (l *link) currentFault(r *relay, d Direction, pending int) (fault, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.faults[d].drop && pending > 0 {
@@ -93,7 +93,7 @@ func (l *link) resetAll() {
 	}
 }
 
-// close must be called after the last call of carry.
+// close must be called after the last call of forward.
 func (l *link) close() {
 	l.resetAll()
 	l.running.Wait()

@@ -114,8 +114,8 @@ func (n *Network) proxyFor(addr string) (*Proxy, error) {
 	for d, f := range n.template.link.faults {
 		p.link.set(d, f)
 	}
-	if n.template.door.listener == nil {
-		p.door.shut()
+	if n.template.reopenableListener.listener == nil {
+		p.reopenableListener.shut()
 	}
 	n.proxies[addr] = p
 	return p, nil

@@ -133,8 +133,8 @@ func (p *Process) end(signals ...syscall.Signal) {
 	}
 	select {
 	case <-r.done:
-	case <-time.After(patience):
-		p.tb.Fatalf("servers: %s still runs %v after signal %d\n%s", p.name, patience, signals[0], p.logTail())
+	case <-time.After(waitTimeout):
+		p.tb.Fatalf("servers: %s still runs %v after signal %d\n%s", p.name, waitTimeout, signals[0], p.logTail())
 	}
 }
 

@@ -29,7 +29,7 @@ func (f *Faults) Delay(d Direction, by time.Duration) { f.set(d, fault{delay: by
 // Refuse resets every connection, and refuses new ones until Heal.
 func (f *Faults) Refuse() {
 	must(f.tb, "refuse connections", f.apply(func(p *Proxy) error {
-		p.door.shut()
+		p.reopenableListener.shut()
 		p.link.resetAll()
 		return nil
 	}))
@@ -43,7 +43,7 @@ func (f *Faults) Heal() {
 	f.tb.Helper()
 	must(f.tb, "heal a proxy", f.apply(func(p *Proxy) error {
 		p.link.set(Both, fault{})
-		return p.door.open()
+		return p.reopenableListener.open()
 	}))
 }
 
@@ -67,9 +67,9 @@ type Proxy struct {
 	Faults
 	Addr string
 
-	port port
-	door *door
-	link *link
+	port               port
+	reopenableListener *reopenableListener
+	link               *link
 }
 
 // NewProxy starts a proxy for upstream, which must be a loopback IP address and port.
@@ -90,13 +90,13 @@ func newProxy(tb TB, upstream string) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{Addr: listen.addr(), port: listen, link: newLink(upstream)}
-	p.door = &door{addr: p.Addr, admit: p.link.carry}
+	p.reopenableListener = &reopenableListener{addr: p.Addr, admit: p.link.forward}
 	p.Faults = Faults{
 		tb:    tb,
 		apply: func(change func(*Proxy) error) error { return change(p) },
 		visit: func(look func(*Proxy)) { look(p) },
 	}
-	if err := p.door.open(); err != nil {
+	if err := p.reopenableListener.open(); err != nil {
 		listen.release()
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func newProxy(tb TB, upstream string) (*Proxy, error) {
 }
 
 func (p *Proxy) close() {
-	p.door.shut()
+	p.reopenableListener.shut()
 	p.link.close()
 	p.port.release()
 }

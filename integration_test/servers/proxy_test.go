@@ -17,20 +17,20 @@ import (
 	"github.com/joblock/joblock/integration_test/servers"
 )
 
-// wire is a listener whose connections a test handles itself, so that it sees both ends.
-type wire struct {
+// manualListener is a listener whose connections a test handles itself, so that it sees both ends.
+type manualListener struct {
 	t        *testing.T
 	listener *net.TCPListener
 	addr     string
 }
 
-func newWire(t *testing.T) wire {
+func newManualListener(t *testing.T) manualListener {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	return wire{t, closeAtEnd(t, listener), listener.Addr().String()}
+	return manualListener{t, closeAtEnd(t, listener), listener.Addr().String()}
 }
 
-func (w wire) accept() net.Conn {
+func (w manualListener) accept() net.Conn {
 	require.NoError(w.t, w.listener.SetDeadline(time.Now().Add(10*time.Second)))
 	conn, err := w.listener.Accept()
 	require.NoError(w.t, err)
@@ -43,8 +43,8 @@ func dial(t *testing.T, addr string) net.Conn {
 	return closeAtEnd(t, conn)
 }
 
-func connectThroughProxy(t *testing.T) (p *servers.Proxy, w wire, client, server net.Conn) {
-	w = newWire(t)
+func connectThroughProxy(t *testing.T) (p *servers.Proxy, w manualListener, client, server net.Conn) {
+	w = newManualListener(t)
 	p = servers.NewProxy(t, w.addr)
 	client = dial(t, p.Addr)
 	return p, w, client, w.accept()
@@ -173,7 +173,7 @@ func TestRefuseLastsUntilHealAndResetDoesNot(t *testing.T) {
 func TestProxyLeavesNoGoroutineHoweverBusy(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	var scope servers.Scope
-	w := newWire(t)
+	w := newManualListener(t)
 	p := servers.NewProxy(&scope, w.addr)
 	var writers sync.WaitGroup
 	for range 4 {
@@ -191,8 +191,8 @@ func TestProxyLeavesNoGoroutineHoweverBusy(t *testing.T) {
 }
 
 func TestNetworkFaultsReachAddressesNotDialledYet(t *testing.T) {
-	n, a, b := servers.NewNetwork(t), newWire(t), newWire(t)
-	connect := func(dial func(context.Context, string, string) (net.Conn, error), w wire) net.Conn {
+	n, a, b := servers.NewNetwork(t), newManualListener(t), newManualListener(t)
+	connect := func(dial func(context.Context, string, string) (net.Conn, error), w manualListener) net.Conn {
 		conn, err := dial(t.Context(), "tcp", w.addr)
 		require.NoError(t, err)
 		return closeAtEnd(t, conn)
@@ -208,7 +208,7 @@ func TestNetworkFaultsReachAddressesNotDialledYet(t *testing.T) {
 	hearsNothing(t, toA)
 
 	n.Refuse()
-	_, err := n.Dial(t.Context(), "tcp", newWire(t).addr)
+	_, err := n.Dial(t.Context(), "tcp", newManualListener(t).addr)
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	_, err = servers.DialThrough(n.URL)(t.Context(), "tcp", "no address")
 	require.ErrorContains(t, err, "not a loopback")

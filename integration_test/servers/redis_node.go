@@ -24,13 +24,13 @@ func (o FailoverOptions) failAfterMillis() int64 {
 type RedisNode struct {
 	*Redis
 
-	index         int
-	listen, front port
+	index              int
+	listen, sharedPort port
 }
 
 // redisGroup is what a Sentinel set-up and a Cluster share.
 type redisGroup struct {
-	*mesh
+	*peerNetwork
 	opts    FailoverOptions
 	members []*RedisNode
 }
@@ -38,10 +38,10 @@ type redisGroup struct {
 // newRedisGroup lays out the network for nodes that have yet to be started.
 func newRedisGroup(tb TB, size int, opts FailoverOptions) redisGroup {
 	tb.Helper()
-	g := redisGroup{mesh: newMesh(tb), opts: opts}
+	g := redisGroup{peerNetwork: newPeerNetwork(tb), opts: opts}
 	for i := range size {
 		listen := reservePort(tb)
-		g.members = append(g.members, &RedisNode{index: i, listen: listen, front: g.front(i, size, listen)})
+		g.members = append(g.members, &RedisNode{index: i, listen: listen, sharedPort: g.sharedPort(i, size, listen)})
 	}
 	return g
 }
@@ -49,13 +49,13 @@ func newRedisGroup(tb TB, size int, opts FailoverOptions) redisGroup {
 func (g redisGroup) start(n *RedisNode, opts RedisOptions, config []string, onStart ...[]any) {
 	g.tb.Helper()
 	n.Redis = startRedis(g.tb, n.listen, opts, append(config, "bind-source-addr "+nodeHost(n.index)), onStart...)
-	n.Addr = n.front.addr()
+	n.Addr = n.sharedPort.addr()
 }
 
 func (g redisGroup) startDataNode(n *RedisNode, config ...string) {
 	g.tb.Helper()
 	config = append(config, "repl-diskless-sync-delay 0", "repl-ping-replica-period 1",
-		"replica-announce-ip "+loopback, "replica-announce-port "+n.front.String())
+		"replica-announce-ip "+loopback, "replica-announce-port "+n.sharedPort.String())
 	if g.opts.Password != "" {
 		config = append(config, "masterauth "+redisQuote(g.opts.Password))
 	}
@@ -143,7 +143,7 @@ func replicating(a, b *RedisNode) error {
 	if replica["state"] != "online" || replica["offset"] == "0" || (replica["lag"] != "0" && replica["lag"] != "1") {
 		return fmt.Errorf("%s sees its replica as %s", a.Addr, primary["slave0"])
 	}
-	return b.expect(map[string]string{"master_link_status": "up", "master_port": a.front.String()}, "INFO", "replication")
+	return b.expect(map[string]string{"master_link_status": "up", "master_port": a.sharedPort.String()}, "INFO", "replication")
 }
 
 func addrsOf(nodes []*RedisNode) []string {

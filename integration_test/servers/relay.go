@@ -80,11 +80,11 @@ func (r *relay) run() {
 }
 
 func (r *relay) flow(pipes *toxiproxy.ToxicCollection, d Direction, way stream.Direction, from, to *socket) {
-	toxic, err := pipes.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type":%q,"stream":%q}`, valveType, way)))
+	toxic, err := pipes.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type":%q,"stream":%q}`, toxicType, way)))
 	if err != nil {
 		panic(err) // the description is a constant
 	}
-	*toxic.Toxic.(*valve) = valve{r, d}
+	*toxic.Toxic.(*faultToxic) = faultToxic{r, d}
 	pipes.StartLink(silentToxiproxy, way.String(), from, to, way)
 }
 

@@ -33,7 +33,7 @@ type Scope struct {
 	cleanups []func()
 }
 
-// Helper does nothing: a Scope's messages carry no source position.
+// Helper does nothing: a Scope's messages forward no source position.
 func (*Scope) Helper() {}
 
 // Logf writes to the standard logger.

@@ -25,7 +25,7 @@ func StartSentinel(tb TB, opts FailoverOptions) *Sentinel {
 	tb.Helper()
 	s := &Sentinel{redisGroup: newRedisGroup(tb, 5, opts)}
 	s.Nodes, s.Sentinels = s.members[:2:2], s.members[2:]
-	primary := loopback + " " + s.Nodes[0].front.String()
+	primary := loopback + " " + s.Nodes[0].sharedPort.String()
 	s.startDataNode(s.Nodes[0])
 	s.startDataNode(s.Nodes[1], "replicaof "+primary)
 	for _, n := range s.Sentinels {
@@ -33,7 +33,7 @@ func StartSentinel(tb TB, opts FailoverOptions) *Sentinel {
 			fmt.Sprintf("sentinel monitor %s %s 2", SentinelName, primary),
 			fmt.Sprintf("sentinel down-after-milliseconds %s %d", SentinelName, opts.failAfterMillis()),
 			fmt.Sprintf("sentinel failover-timeout %s 3000", SentinelName),
-			"sentinel announce-ip " + loopback, "sentinel announce-port " + n.front.String(),
+			"sentinel announce-ip " + loopback, "sentinel announce-port " + n.sharedPort.String(),
 		}
 		if opts.Password != "" {
 			config = append(config, fmt.Sprintf("sentinel auth-pass %s %s", SentinelName, redisQuote(opts.Password)))
@@ -82,7 +82,7 @@ func (s *Sentinel) healthy() error {
 			count   int
 			want    map[string]string
 		}{
-			{[]any{"SENTINEL", "MASTERS"}, 1, map[string]string{"flags": "master", "port": primary.front.String()}},
+			{[]any{"SENTINEL", "MASTERS"}, 1, map[string]string{"flags": "master", "port": primary.sharedPort.String()}},
 			{[]any{"SENTINEL", "REPLICAS", SentinelName}, 1, map[string]string{"flags": "slave", "master-link-status": "ok"}},
 			{[]any{"SENTINEL", "SENTINELS", SentinelName}, 2, map[string]string{"flags": "sentinel"}},
 		} {

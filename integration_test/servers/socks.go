@@ -8,7 +8,7 @@ import (
 
 // socksArgs opens a SOCKS 4 proxy through which a Java process reaches the given loopback ports and nothing else,
 // and returns the arguments that make it do so.
-func (m *mesh) socksArgs(byPort map[int]*link) []string {
+func (m *peerNetwork) socksArgs(byPort map[int]*link) []string {
 	m.tb.Helper()
 	listen := reservePort(m.tb)
 	m.listen(listen.addr(), func(conn *net.TCPConn) {
@@ -17,7 +17,7 @@ func (m *mesh) socksArgs(byPort map[int]*link) []string {
 			abort(conn)
 			return
 		}
-		byPort[wanted].carry(conn)
+		byPort[wanted].forward(conn)
 	})
 	// The empty list of exceptions replaces Java's default one, which has all of loopback.
 	return []string{"-DsocksProxyVersion=4", "-DsocksProxyHost=" + loopback, "-DsocksProxyPort=" + listen.String(), "-DsocksNonProxyHosts="}

@@ -109,7 +109,7 @@ func zooKeeperClasspath(tb TB) string {
 // FourLetter returns the server's answer to a four-letter command, such as "wchs" or "dump".
 func (z *ZooKeeper) FourLetter(command string) string {
 	z.tb.Helper()
-	answer, err := z.fourLetter(command, patience)
+	answer, err := z.fourLetter(command, waitTimeout)
 	must(z.tb, "send "+command+" to "+z.name, err)
 	return answer
 }
@@ -128,7 +128,7 @@ func (z *ZooKeeper) answers() error {
 	if _, err := z.fourLetter("ruok", probeTimeout); err != nil || z.TLS == nil {
 		return err
 	}
-	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", z.Addr, z.TLS.ClientConfig())
+	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: waitTimeout}, "tcp", z.Addr, z.TLS.ClientConfig())
 	if err == nil {
 		_ = conn.Close()
 	}

@@ -20,9 +20,9 @@ func longKey(i int) string {
 	return fmt.Sprintf("%s%04d", strings.Repeat("\xff", locker.MaxKeyLen-4), i)
 }
 
-// A crowd is a session whose calls can be made to go out as one batch. Its tests
+// A batchedSession is a session whose calls can be made to go out as one batch. Its tests
 // are not parallel: they would starve the heartbeats of the others.
-type crowd struct {
+type batchedSession struct {
 	locker.Session
 	tap
 	spec    setups.Spec
@@ -31,10 +31,10 @@ type crowd struct {
 	largest atomic.Int64
 }
 
-const crowdSize = 450
+const batchSize = 450
 
-func openCrowd(t *testing.T, tk tick) *crowd {
-	c := &crowd{spec: tk.freshRoot()}
+func openBatched(t *testing.T, tk tick) *batchedSession {
+	c := &batchedSession{spec: tk.freshRoot()}
 	c.pass = func(op uint32, request []byte) bool {
 		c.gate.RLock()
 		defer c.gate.RUnlock()
@@ -49,11 +49,11 @@ func openCrowd(t *testing.T, tk tick) *crowd {
 }
 
 // together keeps the first call's request back while the others queue behind it.
-func (c *crowd) together(call func(i int)) {
+func (c *batchedSession) together(call func(i int)) {
 	var started, done sync.WaitGroup
-	started.Add(crowdSize)
+	started.Add(batchSize)
 	c.gate.Lock()
-	for i := range crowdSize {
+	for i := range batchSize {
 		done.Go(func() {
 			started.Done()
 			call(i)
@@ -67,8 +67,8 @@ func (c *crowd) together(call func(i int)) {
 
 func TestBatchesPastAMegabyteAreSplit(t *testing.T) {
 	for _, tk := range ticks {
-		c, ctx := openCrowd(t, tk), patient(t)
-		claims := make([]locker.Claim, crowdSize)
+		c, ctx := openBatched(t, tk), boundedContext(t)
+		claims := make([]locker.Claim, batchSize)
 		c.together(func(i int) {
 			claims[i] = locker.Claim{ID: locker.ClaimID(i + 1), Key: longKey(i), Limit: 1}
 			answer, err := c.Try(ctx, claims[i])
@@ -90,8 +90,8 @@ func TestBatchesPastAMegabyteAreSplit(t *testing.T) {
 	}
 }
 
-func TestCrowdTryingOneKeyCostsAFewCommits(t *testing.T) {
-	c, ctx := openCrowd(t, fastTick), patient(t)
+func TestManyTryingOneKeyCostsAFewCommits(t *testing.T) {
+	c, ctx := openBatched(t, fastTick), boundedContext(t)
 	var held atomic.Int64
 	c.together(func(i int) {
 		answer, err := c.Try(ctx, locker.Claim{ID: locker.ClaimID(i + 1), Key: "key", Limit: 1})
@@ -100,14 +100,14 @@ func TestCrowdTryingOneKeyCostsAFewCommits(t *testing.T) {
 		}
 	})
 	assert.EqualValues(t, 1, held.Load())
-	assert.Less(t, c.multis.Load(), int64(crowdSize/10))
+	assert.Less(t, c.multis.Load(), int64(batchSize/10))
 }
 
 func TestOneKeysRefusalSparesTheRestOfItsBatch(t *testing.T) {
-	c, ctx := openCrowd(t, fastTick), patient(t)
-	// The other session's key looks new to the crowd, whose multi then fails on it.
+	c, ctx := openBatched(t, fastTick), boundedContext(t)
+	// The other session's key looks new to the batchedSession, whose multi then fails on it.
 	other := openSession(t, c.spec.Store(t))
-	for i := 0; i < crowdSize; i += 50 {
+	for i := 0; i < batchSize; i += 50 {
 		try(t, other, locker.Claim{ID: locker.ClaimID(i + 1), Key: fmt.Sprint(i), Limit: 1}, locker.Held)
 	}
 	c.together(func(i int) {

@@ -33,7 +33,7 @@ func TestHolderIsToldOfADeletionByHand(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				spec := tk.freshRoot()
 				holder, waiter, nodes := open(t, spec), open(t, spec), openTree(t, spec)
-				c := startContest(t, holder, waiter, "key")
+				c := holdAndWait(t, holder, waiter, "key")
 
 				nodes.deleteAll(victim(nodes))
 				fault := time.Now()
@@ -48,7 +48,7 @@ func TestHolderIsToldOfADeletionByHand(t *testing.T) {
 				if err := next.Unlock(); name == "claim" {
 					assert.NoError(t, err)
 				}
-				again := startContest(t, holder, waiter, "key")
+				again := holdAndWait(t, holder, waiter, "key")
 				assert.Greater(t, again.lease.Fence(), next.Fence())
 				again.requireSurvived(t)
 				format, _ := nodes.get("/format")
@@ -61,7 +61,7 @@ func TestHolderIsToldOfADeletionByHand(t *testing.T) {
 func TestWaiterDeletedByHandJoinsTheLineAgain(t *testing.T) {
 	atEachTick(t, func(t *testing.T, tk tick) {
 		spec := tk.freshRoot()
-		c, nodes := startContest(t, open(t, spec), open(t, spec), "key"), openTree(t, spec)
+		c, nodes := holdAndWait(t, open(t, spec), open(t, spec), "key"), openTree(t, spec)
 		nodes.deleteAll(nodes.line("key")[1])
 		fault := time.Now()
 		nodes.awaitChildren("/locks/key", 2)
@@ -81,7 +81,7 @@ func TestOneRenewalFindsEveryDeletedClaimAndNoOther(t *testing.T) {
 	}
 	nodes.deleteAll("/locks/b")
 	nodes.deleteAll("/locks/d")
-	renewal, err := s.Renew(patient(t), claims)
+	renewal, err := s.Renew(boundedContext(t), claims)
 	require.NoError(t, err)
 	assert.ElementsMatch(t, []locker.ClaimID{2, 4}, renewal.Lost)
 }

@@ -65,7 +65,7 @@ func (e ensemble) openAt(t *testing.T, z *servers.ZooKeeper, spec setups.Spec) *
 func (e ensemble) cutFollower(t *testing.T) {
 	follower := e.others(e.Leader())[0]
 	_, rest := e.sides(follower)
-	roaming := startContest(t, e.openAt(t, follower, rest), open(t, rest), "roaming")
+	roaming := holdAndWait(t, e.openAt(t, follower, rest), open(t, rest), "roaming")
 	e.cut(t, follower, e.tick.shortestSession, locker.DefaultTTL)
 	roaming.requireSurvived(t)
 }
@@ -80,13 +80,13 @@ func (e ensemble) cutLeader(t *testing.T) {
 func (e ensemble) cut(t *testing.T, z *servers.ZooKeeper, ttls ...time.Duration) {
 	alone, rest := e.sides(z)
 	waiter := open(t, rest)
-	var contests []contest
+	var pairs []holderAndWaiter
 	for i, ttl := range slices.Repeat(ttls, 2) {
-		contests = append(contests, startContest(t, open(t, alone, locker.WithTTL(ttl)), waiter, fmt.Sprint("key", i)))
+		pairs = append(pairs, holdAndWait(t, open(t, alone, locker.WithTTL(ttl)), waiter, fmt.Sprint("key", i)))
 	}
 	time.Sleep(2 * time.Second) // until the leases rest on heartbeats, not on the handshake
 	questions := staleQuestions(t, alone, waiter)
-	for _, c := range contests {
+	for _, c := range pairs {
 		require.NoError(t, c.lease.Err())
 	}
 
@@ -97,14 +97,14 @@ func (e ensemble) cut(t *testing.T, z *servers.ZooKeeper, ttls ...time.Duration)
 		asking.Go(func() { assert.Error(t, ask(), "a server without a majority was believed about %s", name) })
 	}
 	asking.Wait()
-	for _, c := range contests {
+	for _, c := range pairs {
 		c.requireToldFirst(t, fault)
 	}
 	assert.Positive(t, e.Traffic().Swallowed)
 
 	e.Heal(z)
 	e.WaitHealthy()
-	for _, c := range contests {
+	for _, c := range pairs {
 		requireWorks(t, c.holder)
 	}
 }
@@ -112,11 +112,11 @@ func (e ensemble) cut(t *testing.T, z *servers.ZooKeeper, ttls ...time.Duration)
 // staleQuestions returns calls that a server could answer from its own copy of
 // the data. Each has its own session, or it would queue behind another's write.
 func staleQuestions(t *testing.T, spec setups.Spec, operator *locker.Locker) map[string]func() error {
-	ctx := patient(t)
-	renewal := func(key string, spoil func(), lost, revoked []locker.ClaimID) func() error {
+	ctx := boundedContext(t)
+	renewal := func(key string, damage func(), lost, revoked []locker.ClaimID) func() error {
 		s := openSession(t, spec.Store(t))
 		claims := []locker.Claim{try(t, s, locker.Claim{ID: 1, Key: key, Limit: 1}, locker.Held)}
-		spoil()
+		damage()
 		renewal, err := s.Renew(ctx, claims)
 		require.NoError(t, err)
 		require.Equal(t, lost, renewal.Lost)
@@ -146,7 +146,7 @@ func staleQuestions(t *testing.T, spec setups.Spec, operator *locker.Locker) map
 func (e ensemble) killLeader(t *testing.T) {
 	leader := e.Leader()
 	_, rest := e.sides(leader)
-	c := startContest(t, e.openAt(t, leader, rest), open(t, rest), "key")
+	c := holdAndWait(t, e.openAt(t, leader, rest), open(t, rest), "key")
 
 	leader.Kill()
 	fault := time.Now()
@@ -160,7 +160,7 @@ func (e ensemble) killLeader(t *testing.T) {
 func (e ensemble) endFullSession(t *testing.T) {
 	spec := setups.OfZooKeeper(e.Nodes...).Fresh()
 	watcher := &tap{pass: func(uint32, []byte) bool { return true }}
-	bystander, ctx := openSession(t, watcher.store(spec)), patient(t)
+	bystander, ctx := openSession(t, watcher.store(spec)), boundedContext(t)
 
 	t.Run("fill", func(t *testing.T) {
 		s := openSession(t, spec.Store(t))

@@ -26,7 +26,7 @@ func (r tree) fence(claim string) int64 {
 
 func TestFormatOneIsRead(t *testing.T) {
 	parallel(t)
-	spec, ctx := fastTick.freshRoot(), patient(t)
+	spec, ctx := fastTick.freshRoot(), boundedContext(t)
 	nodes := openTree(t, spec)
 	nodes.create("", "", zk.FlagPersistent)
 	nodes.create("/format", "1", zk.FlagPersistent)

@@ -14,7 +14,7 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func (p private) abandonWaits(t *testing.T) {
+func (p ownServer) abandonWaits(t *testing.T) {
 	const keys, rounds = 40, 3
 	spec := setups.OfZooKeeper(p.ZooKeeper).Fresh()
 	holder, waiter := open(t, spec), open(t, spec)
@@ -27,7 +27,7 @@ func (p private) abandonWaits(t *testing.T) {
 	// Two holders each, so that a waiter with a limit of 2 waits too: it watches the key's node.
 	var leases []*locker.Lease
 	for i := range 2 * keys {
-		lease, err := holder.Lock(patient(t), fmt.Sprint(i/2), locker.Limit(2))
+		lease, err := holder.Lock(boundedContext(t), fmt.Sprint(i/2), locker.Limit(2))
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, lease.Unlock()) })
 		leases = append(leases, lease)

@@ -75,7 +75,7 @@ func TestRootThatZooKeeperCannotNameIsRefused(t *testing.T) {
 
 func TestTheRightToCreateUnderTheRootIsEnough(t *testing.T) {
 	parallel(t)
-	spec, network, ctx := fastTick.freshRoot(), servers.NewNetwork(t), patient(t)
+	spec, network, ctx := fastTick.freshRoot(), servers.NewNetwork(t), boundedContext(t)
 	nodes := openTree(t, spec)
 	spec.User, spec.Password = "worker", password
 	_, err := nodes.conn.Create(nodes.root, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAdmin))
@@ -87,7 +87,7 @@ func TestTheRightToCreateUnderTheRootIsEnough(t *testing.T) {
 	_, err = nodes.conn.SetACL(nodes.root, zk.DigestACL(zk.PermCreate, spec.User, spec.Password), -1)
 	require.NoError(t, err)
 	l := open(t, spec.Through(network))
-	c := startContest(t, l, open(t, spec), "key")
+	c := holdAndWait(t, l, open(t, spec), "key")
 	network.ResetConnections() // the credentials are sent again
 	requireWorks(t, l)
 	c.requireSurvived(t)

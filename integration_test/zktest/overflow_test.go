@@ -41,10 +41,10 @@ func writeSnapshot(t *testing.T, dataDir string, sequence uint32) {
 	require.NoError(t, os.WriteFile(filepath.Join(dataDir, "version-2", "snapshot.1"), b, 0o600))
 }
 
-func (p private) wearOutSequence(t *testing.T) {
+func (p ownServer) exhaustSequence(t *testing.T) {
 	spec := setups.OfZooKeeper(p.ZooKeeper)
 	spec.Namespace = "worn"
-	c, nodes := startContest(t, open(t, spec), open(t, spec), "key"), openTree(t, spec)
+	c, nodes := holdAndWait(t, open(t, spec), open(t, spec), "key"), openTree(t, spec)
 	nodes.deleteAll("/locks/key/pin")
 	require.Regexp(t, "-2100000000$", nodes.line("key")[1])
 

@@ -126,7 +126,7 @@ func TestClaimWhoseLookFailedIsStillDeleted(t *testing.T) {
 	cutter := &tap{pass: func(op uint32, request []byte) bool {
 		return op != opChildren || !bytes.Contains(request, []byte("/locks/key")) || looks.Add(1) > 1
 	}}
-	s, ctx := openSession(t, cutter.store(spec)), patient(t)
+	s, ctx := openSession(t, cutter.store(spec)), boundedContext(t)
 	holder := try(t, s, locker.Claim{ID: 1, Key: "key", Limit: 1}, locker.Held)
 	second := locker.Claim{ID: 2, Key: "key", Limit: 1}
 	_, err := s.Try(ctx, second)

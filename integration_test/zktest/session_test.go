@@ -25,7 +25,7 @@ func expire(t *testing.T, tk tick, asked, granted time.Duration) {
 	holder, waiter := open(t, spec.Through(network), locker.WithTTL(asked)), open(t, spec)
 	require.Equal(t, granted, holder.TTL())
 
-	c := startContest(t, holder, waiter, "key")
+	c := holdAndWait(t, holder, waiter, "key")
 	time.Sleep(2 * time.Second)
 	require.NoError(t, c.lease.Err())
 	network.BlackHole(servers.Both)
@@ -35,14 +35,14 @@ func expire(t *testing.T, tk tick, asked, granted time.Duration) {
 	// The same Locker goes on in a new session, wake-up included.
 	network.Heal()
 	requireWorks(t, holder)
-	startContest(t, waiter, holder, "key").requireSurvived(t)
+	holdAndWait(t, waiter, holder, "key").requireSurvived(t)
 }
 
 // Each attempt to reconnect renews the session, though its reply never comes.
 func TestKeyIsFreedWhenOnlyRepliesAreLost(t *testing.T) {
 	atEachTick(t, func(t *testing.T, tk tick) {
 		spec, network := tk.freshRoot(), servers.NewNetwork(t)
-		c := startContest(t, open(t, spec.Through(network)), open(t, spec), "key")
+		c := holdAndWait(t, open(t, spec.Through(network)), open(t, spec), "key")
 		network.BlackHole(servers.Replies)
 		defer network.Heal()
 		fault := time.Now()
@@ -67,7 +67,7 @@ func TestCheckNamesTheSettingThatChangesTheLeaseTime(t *testing.T) {
 func TestWaiterWhoseSessionExpiresJoinsTheLineAgain(t *testing.T) {
 	atEachTick(t, func(t *testing.T, tk tick) {
 		spec, network := tk.freshRoot(), servers.NewNetwork(t)
-		c := startContest(t, open(t, spec), open(t, spec.Through(network), locker.WithTTL(tk.shortestSession)), "key")
+		c := holdAndWait(t, open(t, spec), open(t, spec.Through(network), locker.WithTTL(tk.shortestSession)), "key")
 		nodes := openTree(t, spec)
 
 		network.BlackHole(servers.Both)
@@ -83,7 +83,7 @@ func TestWaiterWhoseSessionExpiresJoinsTheLineAgain(t *testing.T) {
 func TestReleaseWhileTheWaiterIsDisconnectedWakesIt(t *testing.T) {
 	atEachTick(t, func(t *testing.T, tk tick) {
 		spec, network := tk.freshRoot(), servers.NewNetwork(t)
-		c := startContest(t, open(t, spec), open(t, spec.Through(network)), "key")
+		c := holdAndWait(t, open(t, spec), open(t, spec.Through(network)), "key")
 		network.Refuse()
 		require.NoError(t, c.lease.Unlock())
 		healed := time.Now()

@@ -14,8 +14,8 @@ import (
 
 var errSilent = errors.New("lockertest: the session has been silenced")
 
-// A mortal is a Store for one Locker, whose process the suite can cut off or kill.
-type mortal struct {
+// A killableStore is a Store for one Locker, whose process the suite can cut off or kill.
+type killableStore struct {
 	locker.Store
 	locker.Session
 	close func() error
@@ -27,15 +27,15 @@ type mortal struct {
 	until time.Time // the latest end of a Term that the Locker was given
 }
 
-func (r *rig) openMortal() (*locker.Locker, *mortal) {
+func (r *fixture) openKillable() (*locker.Locker, *killableStore) {
 	r.Helper()
-	m := &mortal{Store: r.store}
+	m := &killableStore{Store: r.store}
 	return r.openOn(m, locker.WithTTL(shortTTL)), m
 }
 
 // silence lets no more calls through, and returns until when the store has
 // promised to keep the session's claims.
-func (m *mortal) silence() time.Time {
+func (m *killableStore) silence() time.Time {
 	m.calls.Lock()
 	defer m.calls.Unlock()
 	m.silent = true
@@ -44,12 +44,12 @@ func (m *mortal) silence() time.Time {
 
 // kill also closes the session, since a client such as ZooKeeper's would keep
 // it alive with pings of its own.
-func (m *mortal) kill() error {
+func (m *killableStore) kill() error {
 	m.silence()
 	return m.close()
 }
 
-func (m *mortal) promised(t locker.Term) {
+func (m *killableStore) promised(t locker.Term) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if t.Until.After(m.until) {
@@ -57,7 +57,7 @@ func (m *mortal) promised(t locker.Term) {
 	}
 }
 
-func (m *mortal) Open(ctx context.Context, cfg locker.SessionConfig) (_ locker.Session, err error) {
+func (m *killableStore) Open(ctx context.Context, cfg locker.SessionConfig) (_ locker.Session, err error) {
 	if m.Session, err = m.Store.Open(ctx, cfg); err != nil {
 		return nil, err
 	}
@@ -65,9 +65,9 @@ func (m *mortal) Open(ctx context.Context, cfg locker.SessionConfig) (_ locker.S
 	return m, nil
 }
 
-func (m *mortal) Close() error { return m.close() }
+func (m *killableStore) Close() error { return m.close() }
 
-func (m *mortal) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
+func (m *killableStore) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
 	m.calls.RLock()
 	defer m.calls.RUnlock()
 	if m.silent {
@@ -80,7 +80,7 @@ func (m *mortal) Try(ctx context.Context, claim locker.Claim) (locker.Answer, er
 	return answer, err
 }
 
-func (m *mortal) Renew(ctx context.Context, claims []locker.Claim) (locker.Renewal, error) {
+func (m *killableStore) Renew(ctx context.Context, claims []locker.Claim) (locker.Renewal, error) {
 	m.calls.RLock()
 	defer m.calls.RUnlock()
 	if m.silent {
@@ -94,7 +94,7 @@ func (m *mortal) Renew(ctx context.Context, claims []locker.Claim) (locker.Renew
 }
 
 // Release claims success once silent, so that Close has nothing to retry.
-func (m *mortal) Release(ctx context.Context, claim locker.Claim) error {
+func (m *killableStore) Release(ctx context.Context, claim locker.Claim) error {
 	m.calls.RLock()
 	defer m.calls.RUnlock()
 	if m.silent {
@@ -103,8 +103,8 @@ func (m *mortal) Release(ctx context.Context, claim locker.Claim) error {
 	return m.Session.Release(ctx, claim)
 }
 
-func holderIsToldBeforeAnotherEnters(r *rig) {
-	a, process := r.openMortal()
+func holderIsToldBeforeAnotherEnters(r *fixture) {
+	a, process := r.openKillable()
 	lease := r.lock(a)
 	var entered time.Time
 	waiter := r.startDo(r.open(), func(context.Context) error {
@@ -123,8 +123,8 @@ func holderIsToldBeforeAnotherEnters(r *rig) {
 	assert.False(r, entered.Before(promised), "the key was given away %v before the end of its Term", promised.Sub(entered))
 }
 
-func deadHoldersKeyIsTakenOver(r *rig) {
-	a, process := r.openMortal()
+func deadHoldersKeyIsTakenOver(r *fixture) {
+	a, process := r.openKillable()
 	dead := r.lock(a)
 	b := r.open()
 	require.NoError(r, process.kill())
@@ -133,10 +133,10 @@ func deadHoldersKeyIsTakenOver(r *rig) {
 	assert.Less(r, time.Since(died), a.TTL()+lateness)
 }
 
-func deadWaitersPlaceIsTakenOver(r *rig) {
+func deadWaitersPlaceIsTakenOver(r *fixture) {
 	a := r.open()
 	lease := r.lock(a)
-	doomed, process := r.openMortal()
+	doomed, process := r.openKillable()
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	r.start(func() error { return doomed.Do(ctx, r.key, nothing) })

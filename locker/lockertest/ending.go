@@ -12,14 +12,14 @@ import (
 )
 
 // requireCancelledYetHeld waits for lease to end with cause, and then asks rival for the key.
-func (r *rig) requireCancelledYetHeld(lease *locker.Lease, cause error, rival *locker.Locker) {
+func (r *fixture) requireCancelledYetHeld(lease *locker.Lease, cause error, rival *locker.Locker) {
 	r.Helper()
 	receive(r, lease.Context().Done(), "the holder to be cancelled")
 	require.ErrorIs(r, context.Cause(lease.Context()), cause)
 	r.requireBusy(rival)
 }
 
-func closeCancelsThenFrees(r *rig) {
+func closeCancelsThenFrees(r *fixture) {
 	a, b := r.open(), r.open()
 	lease := r.lock(a)
 	elsewhere := r.granted(b.Lock(r.ctx, r.key+"/elsewhere"))
@@ -38,7 +38,7 @@ func closeCancelsThenFrees(r *rig) {
 	assert.ErrorIs(r, a.Do(r.ctx, r.key, nothing), locker.ErrClosed)
 }
 
-func holdAtMostFreesAHungJobsKey(r *rig) {
+func holdAtMostFreesAHungJobsKey(r *fixture) {
 	const hold = 50 * time.Millisecond
 	a, b := r.open(locker.WithTTL(shortTTL)), r.open()
 	began := time.Now()
@@ -52,7 +52,7 @@ func holdAtMostFreesAHungJobsKey(r *rig) {
 	require.NoError(r, next.Unlock())
 }
 
-func revokeCancelsBeforeItFrees(r *rig) {
+func revokeCancelsBeforeItFrees(r *fixture) {
 	a, b, operator := r.open(), r.open(), r.open()
 	require.NoError(r, operator.Revoke(r.ctx, r.key), "a free key")
 	first, second := r.lock(a, locker.Limit(2)), r.lock(b, locker.Limit(2))
@@ -79,7 +79,7 @@ func revokeCancelsBeforeItFrees(r *rig) {
 	require.NoError(r, bystander.Unlock())
 }
 
-func leadStandsAgainAfterALoss(r *rig) {
+func leadStandsAgainAfterALoss(r *fixture) {
 	type term struct {
 		leader int
 		lease  *locker.Lease

@@ -15,7 +15,7 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func oneHolderWithRisingFences(r *rig) {
+func oneHolderWithRisingFences(r *fixture) {
 	const workers, rounds = 8, 10
 	lockers := r.openMany(4)
 	var inside, fence, runs atomic.Int64
@@ -45,7 +45,7 @@ func oneHolderWithRisingFences(r *rig) {
 	assert.Greater(r, r.lock(r.open()).Fence(), fence.Load(), "the fence of a newcomer on an idle key")
 }
 
-func tryLockTellsBusyFromFree(r *rig) {
+func tryLockTellsBusyFromFree(r *fixture) {
 	a, b := r.open(), r.open()
 	first := r.granted(a.TryLock(r.ctx, r.key))
 	r.requireBusy(a)
@@ -62,7 +62,7 @@ func tryLockTellsBusyFromFree(r *rig) {
 	r.requireBusy(a)
 }
 
-func (r *rig) awkwardKeys() []string {
+func (r *fixture) awkwardKeys() []string {
 	everyByte := make([]byte, 256)
 	for i := range everyByte {
 		everyByte[i] = byte(i)
@@ -79,7 +79,7 @@ func (r *rig) awkwardKeys() []string {
 	return keys
 }
 
-func keysAreComparedExactly(r *rig) {
+func keysAreComparedExactly(r *fixture) {
 	a, b := r.open(), r.open()
 	keys := r.awkwardKeys()
 	leases := make([]*locker.Lease, len(keys))
@@ -117,7 +117,7 @@ func missing(keys []string, infos []locker.Info) (absent []string) {
 	return absent
 }
 
-func sameLabelStillExcludes(r *rig) {
+func sameLabelStillExcludes(r *fixture) {
 	a, b := r.open(locker.WithHolder("twin:1")), r.open(locker.WithHolder("twin:1"))
 	lease := r.lock(a)
 	r.requireBusy(b)
@@ -126,7 +126,7 @@ func sameLabelStillExcludes(r *rig) {
 	require.NoError(r, lease.Unlock())
 }
 
-func longJobKeepsItsKey(r *rig) {
+func longJobKeepsItsKey(r *fixture) {
 	a := r.open(locker.WithTTL(shortTTL))
 	lease := r.lock(a)
 	// The first waiter keeps its place only if waiting claims are renewed too.
@@ -150,7 +150,7 @@ func longJobKeepsItsKey(r *rig) {
 	assert.Equal(r, "first", <-entered)
 }
 
-func panicAndGoexitFreeTheKey(r *rig) {
+func panicAndGoexitFreeTheKey(r *fixture) {
 	a, b := r.open(), r.open()
 	assert.PanicsWithValue(r, "boom", func() {
 		_ = a.Do(r.ctx, r.key, func(context.Context) error { panic("boom") })
@@ -166,7 +166,7 @@ func panicAndGoexitFreeTheKey(r *rig) {
 	r.requireFree(b)
 }
 
-func nestedLocksFailOrStack(r *rig) {
+func nestedLocksFailOrStack(r *fixture) {
 	l := r.open()
 	innerKey := r.key + "/inner"
 	outer := r.lock(l)

@@ -16,7 +16,7 @@ import (
 // clockSlack is how far a store's clock, and its rounding, may be from the suite's.
 const clockSlack = 100 * time.Millisecond
 
-func listMatchesItsPrefixAsBytes(r *rig) {
+func listMatchesItsPrefixAsBytes(r *fixture) {
 	const label = "wörker 'one' | a:b,c\t%\x00\xff"
 	a, b := r.open(locker.WithHolder(label)), r.open()
 	suffixes := []string{"", "%", "%a", "*", "/", "/a", "?", "A", "[a]", `\`, "_", "a", "a\x00", "a ", "ab", "é", "\xff", "\xff\xff"}
@@ -47,7 +47,7 @@ func listMatchesItsPrefixAsBytes(r *rig) {
 	}
 }
 
-func listSaysWhenAHolderEntered(r *rig) {
+func listSaysWhenAHolderEntered(r *fixture) {
 	a, b := r.open(), r.open(locker.WithHolder("second"))
 	asked := time.Now()
 	lease := r.lock(a)
@@ -77,7 +77,7 @@ func listSaysWhenAHolderEntered(r *rig) {
 	assert.WithinRange(r, infos[0].Since, released.Add(-clockSlack), time.Now().Add(clockSlack))
 }
 
-func listCountsWaitingProcesses(r *rig) {
+func listCountsWaitingProcesses(r *fixture) {
 	a, b, c := r.open(), r.open(), r.open()
 	limit := locker.Limit(2)
 	first, second := r.lock(a, limit), r.lock(a, limit)
@@ -99,7 +99,7 @@ func listCountsWaitingProcesses(r *rig) {
 	r.awaitHolders(a, 0)
 }
 
-func checkLeavesNothingHeld(r *rig) {
+func checkLeavesNothingHeld(r *fixture) {
 	l := r.open(locker.WithHolder(r.key))
 	health, err := l.Check(r.ctx)
 	require.NoError(r, err)

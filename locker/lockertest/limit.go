@@ -11,7 +11,7 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func limitIsFilledAndNeverPassed(r *rig) {
+func limitIsFilledAndNeverPassed(r *fixture) {
 	const limit, jobs = 3, 18
 	lockers := r.openMany(3)
 	entered := make(chan *locker.Lease, jobs)
@@ -35,7 +35,7 @@ func limitIsFilledAndNeverPassed(r *rig) {
 	}
 }
 
-func eachCallersLimitGovernsItsEntry(r *rig) {
+func eachCallersLimitGovernsItsEntry(r *fixture) {
 	a, b, c := r.open(), r.open(), r.open()
 	first := r.lock(a)
 	second := r.granted(b.TryLock(r.ctx, r.key, locker.Limit(2)))
@@ -54,7 +54,7 @@ func eachCallersLimitGovernsItsEntry(r *rig) {
 	require.NoError(r, <-alone)
 }
 
-func largestLimitIsExact(r *rig) {
+func largestLimitIsExact(r *fixture) {
 	const workers = 50
 	limit := locker.Limit(locker.MaxLimit)
 	lockers, late := r.openMany(2), r.open()

@@ -4,8 +4,6 @@
 package lockertest
 
 import (
-	"context"
-	"crypto/rand"
 	"testing"
 
 	"github.com/joblock/joblock/locker"
@@ -13,7 +11,7 @@ import (
 
 var properties = []struct {
 	name  string
-	check func(*rig)
+	check func(*fixture)
 }{
 	// Those that wait for leases to run out come first, to overlap with the rest.
 	{"LongJobKeepsItsKey", longJobKeepsItsKey},
@@ -72,10 +70,7 @@ func Run(t *testing.T, newStore func(t *testing.T) locker.Store) {
 		for _, p := range properties {
 			t.Run(p.name, func(t *testing.T) {
 				t.Parallel()
-				store := newStore(t)
-				ctx, cancel := context.WithTimeout(t.Context(), patience)
-				defer cancel()
-				p.check(&rig{T: t, ctx: ctx, store: store, key: rand.Text()[:12]})
+				p.check(newFixture(t, newStore(t)))
 			})
 		}
 	})

@@ -47,7 +47,7 @@ type flawedSession struct {
 	flaw
 }
 
-func spoil[T any](v T, change func(*T)) T {
+func changed[T any](v T, change func(*T)) T {
 	if change != nil {
 		change(&v)
 	}
@@ -55,12 +55,12 @@ func spoil[T any](v T, change func(*T)) T {
 }
 
 func (s flawedSession) Try(ctx context.Context, c locker.Claim) (locker.Answer, error) {
-	answer, err := s.Session.Try(ctx, spoil(c, s.claim))
-	return spoil(answer, s.answer), err
+	answer, err := s.Session.Try(ctx, changed(c, s.claim))
+	return changed(answer, s.answer), err
 }
 
 func (s flawedSession) Release(ctx context.Context, c locker.Claim) error {
-	return s.Session.Release(ctx, spoil(c, s.claim))
+	return s.Session.Release(ctx, changed(c, s.claim))
 }
 
 // The suite is meant to fail here, so it runs in a child process.

@@ -12,14 +12,14 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func (r *rig) runsTick(l *locker.Locker, key string, tick time.Time) bool {
+func (r *fixture) runsTick(l *locker.Locker, key string, tick time.Time) bool {
 	r.Helper()
 	ran, err := l.Once(r.ctx, key, tick, nothing)
 	require.NoError(r, err)
 	return ran
 }
 
-func onceRunsEachTickOnce(r *rig) {
+func onceRunsEachTickOnce(r *fixture) {
 	lockers := r.openMany(3)
 	start := time.Now().Add(-time.Minute)
 	for i := range 5 {
@@ -40,7 +40,7 @@ func onceRunsEachTickOnce(r *rig) {
 	}
 }
 
-func onceOrdersTicksToTheMicrosecond(r *rig) {
+func onceOrdersTicksToTheMicrosecond(r *fixture) {
 	a, b := r.open(), r.open()
 	tick := time.Now().Truncate(time.Second).Add(-123457 * time.Microsecond)
 	require.True(r, r.runsTick(a, r.key, tick))
@@ -59,7 +59,7 @@ func onceOrdersTicksToTheMicrosecond(r *rig) {
 	r.awaitHolders(b, 0)
 }
 
-func onceCountsAFailureAsARun(r *rig) {
+func onceCountsAFailureAsARun(r *fixture) {
 	failure, tick := errors.New("the job failed"), time.Now()
 	ran, err := r.open().Once(r.ctx, r.key, tick, func(context.Context) error { return failure })
 	assert.True(r, ran)
@@ -67,7 +67,7 @@ func onceCountsAFailureAsARun(r *rig) {
 	assert.False(r, r.runsTick(r.open(), r.key, tick))
 }
 
-func onceRepeatsAnInterruptedTick(r *rig) {
+func onceRepeatsAnInterruptedTick(r *fixture) {
 	tick := time.Now()
 	ctx, shutDown := context.WithCancel(r.ctx)
 	defer shutDown()
@@ -80,7 +80,7 @@ func onceRepeatsAnInterruptedTick(r *rig) {
 	assert.True(r, r.runsTick(r.open(), r.key, tick))
 }
 
-func onceRefusesATickFarAhead(r *rig) {
+func onceRefusesATickFarAhead(r *fixture) {
 	l := r.open()
 	ran, err := l.Once(r.ctx, r.key, time.Now().Add(2*locker.MaxTickLead), nothing)
 	assert.False(r, ran)

@@ -15,10 +15,10 @@ import (
 // repeat calls as a Locker does only after a lost reply.
 type bareSession struct {
 	locker.Session
-	r *rig
+	r *fixture
 }
 
-func (r *rig) openSession() bareSession {
+func (r *fixture) openSession() bareSession {
 	r.Helper()
 	session, err := r.store.Open(r.ctx, locker.SessionConfig{
 		ID: rand.Text()[:16], Holder: "lockertest", TTL: locker.DefaultTTL, Timeout: lateness, Logger: r.logger(),
@@ -31,7 +31,7 @@ func (r *rig) openSession() bareSession {
 	return s
 }
 
-func (r *rig) claim(id locker.ClaimID, queue bool) locker.Claim {
+func (r *fixture) claim(id locker.ClaimID, queue bool) locker.Claim {
 	return locker.Claim{ID: id, Key: r.key, Limit: 1, Queue: queue}
 }
 
@@ -82,7 +82,7 @@ func (s bareSession) release(claims ...locker.Claim) {
 	}
 }
 
-func tryIsSafeToRepeat(r *rig) {
+func tryIsSafeToRepeat(r *fixture) {
 	a, b := r.openSession(), r.openSession()
 	holder, waiter, behind := r.claim(1, false), r.claim(1, true), r.claim(2, true)
 	held := a.try(holder, locker.Held)
@@ -110,7 +110,7 @@ func tryIsSafeToRepeat(r *rig) {
 	r.requireFree(r.open())
 }
 
-func releaseFreesOnlyItsOwnClaim(r *rig) {
+func releaseFreesOnlyItsOwnClaim(r *fixture) {
 	a, b := r.openSession(), r.openSession()
 	a.release(r.claim(1, false), r.claim(2, true)) // on a key that the store has never seen
 
@@ -125,7 +125,7 @@ func releaseFreesOnlyItsOwnClaim(r *rig) {
 	a.release(second)
 }
 
-func renewNeverRevivesAClaim(r *rig) {
+func renewNeverRevivesAClaim(r *fixture) {
 	a, b := r.openSession(), r.openSession()
 	holder, waiter := r.claim(1, false), r.claim(2, true)
 	held, waiting := a.try(holder, locker.Held), a.try(waiter, locker.Waiting)
@@ -146,7 +146,7 @@ func renewNeverRevivesAClaim(r *rig) {
 	r.requireFree(r.open())
 }
 
-func markOnlyRises(r *rig) {
+func markOnlyRises(r *fixture) {
 	a, b := r.openSession(), r.openSession()
 	mark := func(s bareSession, raiseTo time.Time) time.Time {
 		before := time.Now()

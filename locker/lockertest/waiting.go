@@ -16,7 +16,7 @@ import (
 // A waiter that only its renewals wake takes nearly a whole period of them for
 // each hand-off, since the last one has just woken it. The median is proof
 // against a few slow rounds on a busy machine.
-func releaseWakesAWaiterByPush(r *rig) {
+func releaseWakesAWaiterByPush(r *fixture) {
 	holder, waiter := r.open(), r.open()
 	delays := make([]time.Duration, 11)
 	for i := range delays {
@@ -33,7 +33,7 @@ func releaseWakesAWaiterByPush(r *rig) {
 	assert.Less(r, delays[len(delays)/2], 500*time.Millisecond, "the median of %v", delays)
 }
 
-func waitersOfOneProcessEnterInOrder(r *rig) {
+func waitersOfOneProcessEnterInOrder(r *fixture) {
 	// Nothing public shows a process's own queue, but a waiter asks for its
 	// context's Done channel only once it stands there.
 	queued := make(chan struct{}, 1)
@@ -57,7 +57,7 @@ func waitersOfOneProcessEnterInOrder(r *rig) {
 	r.requireOrder(lease, results, entered)
 }
 
-func processesEnterInOrder(r *rig) {
+func processesEnterInOrder(r *fixture) {
 	holder := r.open()
 	lease := r.lock(holder)
 	const waiters = 5
@@ -71,7 +71,7 @@ func processesEnterInOrder(r *rig) {
 }
 
 // requireOrder unlocks lease, and requires that the waiters enter as they are numbered.
-func (r *rig) requireOrder(lease *locker.Lease, results []<-chan error, entered <-chan int) {
+func (r *fixture) requireOrder(lease *locker.Lease, results []<-chan error, entered <-chan int) {
 	r.Helper()
 	require.NoError(r, lease.Unlock())
 	for i, result := range results {
@@ -92,7 +92,7 @@ func (c *watchedContext) Done() <-chan struct{} {
 	return c.Context.Done()
 }
 
-func waiterThatGivesUpMakesWay(r *rig) {
+func waiterThatGivesUpMakesWay(r *fixture) {
 	holder, quitter := r.open(), r.open()
 	lease := r.lock(holder)
 	ctx, cancel := context.WithCancel(r.ctx)
@@ -114,7 +114,7 @@ func waiterThatGivesUpMakesWay(r *rig) {
 	assert.Less(r, time.Since(quitAt), lateness, "the quitter's claim was left to run out")
 }
 
-func cancelledAcquiresLeaveNothingHeld(r *rig) {
+func cancelledAcquiresLeaveNothingHeld(r *fixture) {
 	a, b := r.open(), r.open()
 	const keys, rounds = 4, 12
 	r.together(keys, func(i int) error {

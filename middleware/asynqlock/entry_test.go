@@ -10,7 +10,7 @@ import (
 )
 
 func TestEntryIsKnownByItsContentOrItsTaskID(t *testing.T) {
-	d := newDepot(t)
+	d := newSchedulerFixture(t)
 	id := func(spec, kind, payload string, opts ...asynq.Option) string {
 		id, err := d.scheduler(nil).Register(spec, asynq.NewTask(kind, []byte(payload)), opts...)
 		require.NoError(t, err)
@@ -33,7 +33,7 @@ func TestEntryIsKnownByItsContentOrItsTaskID(t *testing.T) {
 }
 
 func TestRegisterRefusesBadEntriesWithTheCause(t *testing.T) {
-	s, task := newDepot(t).scheduler(nil), asynq.NewTask("report", nil)
+	s, task := newSchedulerFixture(t).scheduler(nil), asynq.NewTask("report", nil)
 	refusal := func(spec string, task *asynq.Task, opts ...asynq.Option) error {
 		_, err := s.Register(spec, task, opts...)
 		return err

@@ -60,7 +60,7 @@ func NewPeriodicTaskManager(l *locker.Locker, opts asynq.PeriodicTaskManagerOpts
 func (m *PeriodicTaskManager) Start() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.sync(); err != nil {
+	if err := m.syncLocked(); err != nil {
 		return fmt.Errorf("joblock: start the periodic task manager: %w", err)
 	}
 	if err := m.scheduler.Start(); err != nil {
@@ -92,7 +92,7 @@ func (m *PeriodicTaskManager) keepInSync() {
 		case <-ticker.C:
 		}
 		m.mu.Lock()
-		err := m.sync()
+		err := m.syncLocked()
 		m.mu.Unlock()
 		if err != nil {
 			m.scheduler.log.printf(asynq.ErrorLevel, "Periodic tasks stay as they were: %v", err)
@@ -100,8 +100,8 @@ func (m *PeriodicTaskManager) keepInSync() {
 	}
 }
 
-// sync changes nothing if it returns an error. It needs mu.
-func (m *PeriodicTaskManager) sync() error {
+// syncLocked changes nothing if it returns an error.
+func (m *PeriodicTaskManager) syncLocked() error {
 	entries, err := m.read()
 	if err != nil {
 		return err

@@ -24,8 +24,8 @@ import (
 
 const often = "@every 50ms"
 
-// A depot is asynq's Redis, a store, and what schedulers on them have reported.
-type depot struct {
+// A schedulerFixture is asynq's Redis, a store, and what schedulers on them have reported.
+type schedulerFixture struct {
 	t     *testing.T
 	mini  *miniredis.Miniredis
 	redis *redis.Client
@@ -37,15 +37,15 @@ type depot struct {
 	lines    []string
 }
 
-func newDepot(t *testing.T) *depot {
+func newSchedulerFixture(t *testing.T) *schedulerFixture {
 	t.Parallel()
-	d := &depot{t: t, mini: miniredis.RunT(t), store: memlock.New()}
+	d := &schedulerFixture{t: t, mini: miniredis.RunT(t), store: memlock.New()}
 	d.redis = redis.NewClient(&redis.Options{Addr: d.mini.Addr()})
 	t.Cleanup(func() { assert.NoError(t, d.redis.Close()) })
 	return d
 }
 
-func (d *depot) opts() *asynq.SchedulerOpts {
+func (d *schedulerFixture) opts() *asynq.SchedulerOpts {
 	return &asynq.SchedulerOpts{Logger: d, PostEnqueueFunc: func(info *asynq.TaskInfo, err error) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -57,13 +57,13 @@ func (d *depot) opts() *asynq.SchedulerOpts {
 	}}
 }
 
-func (d *depot) scheduler(opts *asynq.SchedulerOpts) *asynqlock.Scheduler {
+func (d *schedulerFixture) scheduler(opts *asynq.SchedulerOpts) *asynqlock.Scheduler {
 	s := asynqlock.NewSchedulerFromRedisClient(lockerOn(d.t, d.store), d.redis, opts)
 	d.t.Cleanup(s.Shutdown)
 	return s
 }
 
-func (d *depot) start(opts *asynq.SchedulerOpts, spec string, task *asynq.Task, taskOpts ...asynq.Option) *asynqlock.Scheduler {
+func (d *schedulerFixture) start(opts *asynq.SchedulerOpts, spec string, task *asynq.Task, taskOpts ...asynq.Option) *asynqlock.Scheduler {
 	s := d.scheduler(opts)
 	_, err := s.Register(spec, task, taskOpts...)
 	require.NoError(d.t, err)
@@ -72,7 +72,7 @@ func (d *depot) start(opts *asynq.SchedulerOpts, spec string, task *asynq.Task, 
 }
 
 // await returns the tasks enqueued by the time that cond, called under mu, holds.
-func (d *depot) await(cond func() bool) (enqueued []*asynq.TaskInfo) {
+func (d *schedulerFixture) await(cond func() bool) (enqueued []*asynq.TaskInfo) {
 	d.t.Helper()
 	require.Eventually(d.t, func() bool {
 		d.mu.Lock()
@@ -83,25 +83,27 @@ func (d *depot) await(cond func() bool) (enqueued []*asynq.TaskInfo) {
 	return enqueued
 }
 
-func (d *depot) awaitTasks(n int) []*asynq.TaskInfo {
+func (d *schedulerFixture) awaitTasks(n int) []*asynq.TaskInfo {
 	return d.await(func() bool { return len(d.enqueued) >= n })
 }
 
-func (d *depot) awaitLine(part string) {
+func (d *schedulerFixture) awaitLine(part string) {
 	d.await(func() bool { return strings.Contains(strings.Join(d.lines, "\n"), part) })
 }
 
-func (d *depot) inspector() *asynq.Inspector { return asynq.NewInspectorFromRedisClient(d.redis) }
+func (d *schedulerFixture) inspector() *asynq.Inspector {
+	return asynq.NewInspectorFromRedisClient(d.redis)
+}
 
-func (d *depot) Debug(args ...any) {
+func (d *schedulerFixture) Debug(args ...any) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.lines = append(d.lines, fmt.Sprint(args...))
 }
-func (d *depot) Info(args ...any)  { d.Debug(args...) }
-func (d *depot) Warn(args ...any)  { d.Debug(args...) }
-func (d *depot) Error(args ...any) { d.Debug(args...) }
-func (d *depot) Fatal(args ...any) { d.Debug(args...) }
+func (d *schedulerFixture) Info(args ...any)  { d.Debug(args...) }
+func (d *schedulerFixture) Warn(args ...any)  { d.Debug(args...) }
+func (d *schedulerFixture) Error(args ...any) { d.Debug(args...) }
+func (d *schedulerFixture) Fatal(args ...any) { d.Debug(args...) }
 
 // afterScript is a go-redis hook that can repeat a script or lose its reply.
 type afterScript func(again func() error) error
@@ -121,7 +123,7 @@ func (h afterScript) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 }
 
 func TestHandlerSeesEachTickOfThreeSchedulersOnce(t *testing.T) {
-	d := newDepot(t)
+	d := newSchedulerFixture(t)
 	for range 3 {
 		d.start(d.opts(), often, asynq.NewTask("report@tick:", nil))
 	}
@@ -153,7 +155,7 @@ func TestScheduledTaskKeepsItsOptionsWhereverTheyWereGiven(t *testing.T) {
 	}
 	for name, split := range map[string]int{"Register": 0, "NewTask": len(opts)} {
 		t.Run(name, func(t *testing.T) {
-			d := newDepot(t)
+			d := newSchedulerFixture(t)
 			headers := map[string]string{"tenant": "7"}
 			d.start(d.opts(), often, asynq.NewTaskWithHeaders("mail", []byte("hello"), headers, opts[:split]...), opts[split:]...)
 			got, err := d.inspector().GetTaskInfo("mail", d.awaitTasks(1)[0].ID)
@@ -170,7 +172,7 @@ func TestScheduledTaskKeepsItsOptionsWhereverTheyWereGiven(t *testing.T) {
 func TestUniqueAndTaskIDHoldTicksBackWhileATaskIsUnfinished(t *testing.T) {
 	for want, opt := range map[error]asynq.Option{asynq.ErrDuplicateTask: asynq.Unique(time.Hour), asynq.ErrTaskIDConflict: asynq.TaskID("x")} {
 		t.Run(opt.String(), func(t *testing.T) {
-			d := newDepot(t)
+			d := newSchedulerFixture(t)
 			var handled atomic.Int64
 			opts := d.opts()
 			opts.EnqueueErrorHandler = func(*asynq.Task, []asynq.Option, error) { handled.Add(1) } //nolint:staticcheck // must still work
@@ -187,7 +189,7 @@ func TestUniqueAndTaskIDHoldTicksBackWhileATaskIsUnfinished(t *testing.T) {
 func TestLostEnqueueReplyGivesOneTaskAndNoFailure(t *testing.T) {
 	for _, opt := range []asynq.Option{asynq.MaxRetry(1), asynq.Unique(time.Hour), asynq.TaskID("x")} {
 		t.Run(opt.String(), func(t *testing.T) {
-			d := newDepot(t)
+			d := newSchedulerFixture(t)
 			var lost atomic.Bool
 			d.redis.AddHook(afterScript(func(func() error) error {
 				if lost.CompareAndSwap(false, true) {
@@ -208,7 +210,7 @@ func TestLostEnqueueReplyGivesOneTaskAndNoFailure(t *testing.T) {
 }
 
 func TestRepeatedEnqueueLeavesNoUniqueLockBehind(t *testing.T) {
-	d := newDepot(t)
+	d := newSchedulerFixture(t)
 	var repeated atomic.Bool
 	d.redis.AddHook(afterScript(func(again func() error) error {
 		if !repeated.CompareAndSwap(false, true) {
@@ -226,7 +228,7 @@ func TestRepeatedEnqueueLeavesNoUniqueLockBehind(t *testing.T) {
 }
 
 func TestEnqueueIsGivenUpAtTheNextTickAndLaterTicksGoOn(t *testing.T) {
-	d := newDepot(t)
+	d := newSchedulerFixture(t)
 	d.mini.SetError("ERR out of order")
 	d.start(d.opts(), "@every 200ms", asynq.NewTask("report", nil))
 	d.await(func() bool { return len(d.failures) > 0 && strings.Contains(d.failures[0].Error(), "out of order") })
@@ -235,7 +237,7 @@ func TestEnqueueIsGivenUpAtTheNextTickAndLaterTicksGoOn(t *testing.T) {
 }
 
 func TestReplicaThatCannotEnqueueLeavesTheTickToAnother(t *testing.T) {
-	d, broken := newDepot(t), miniredis.RunT(t)
+	d, broken := newSchedulerFixture(t), miniredis.RunT(t)
 	broken.SetError("ERR out of order")
 	client := redis.NewClient(&redis.Options{Addr: broken.Addr()})
 	t.Cleanup(func() { assert.NoError(t, client.Close()) })
@@ -262,7 +264,7 @@ func TestReplicaThatCannotEnqueueLeavesTheTickToAnother(t *testing.T) {
 }
 
 func TestPreEnqueueFuncCanChangeTheTaskAndItsOptions(t *testing.T) {
-	d := newDepot(t)
+	d := newSchedulerFixture(t)
 	opts := d.opts()
 	opts.LogLevel = asynq.DebugLevel
 	opts.PreEnqueueFunc = func(task *asynq.Task, opts []asynq.Option) {
@@ -275,7 +277,7 @@ func TestPreEnqueueFuncCanChangeTheTaskAndItsOptions(t *testing.T) {
 }
 
 func TestSchedulerLivesAsAsynqsDoes(t *testing.T) {
-	d := newDepot(t)
+	d := newSchedulerFixture(t)
 	opts := d.opts()
 	opts.LogLevel = asynq.WarnLevel
 	s := asynqlock.NewScheduler(lockerOn(t, d.store), asynq.RedisClientOpt{Addr: d.mini.Addr()}, opts)
@@ -299,7 +301,7 @@ func TestSchedulerLivesAsAsynqsDoes(t *testing.T) {
 }
 
 func TestSchedulerRunEndsWhenTheLockerIsClosed(t *testing.T) {
-	d := newDepot(t)
+	d := newSchedulerFixture(t)
 	locks := lockerOn(t, d.store)
 	s := asynqlock.NewSchedulerFromRedisClient(locks, d.redis, d.opts())
 	_, err := s.Register(often, asynq.NewTask("report", nil))

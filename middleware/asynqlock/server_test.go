@@ -19,9 +19,9 @@ import (
 	"github.com/joblock/joblock/middleware/asynqlock"
 )
 
-// A workshop is one Server of four slots, on a Redis and a store of its own.
+// A serverFixture is one Server of four slots, on a Redis and a store of its own.
 // Its tasks are of the type "job".
-type workshop struct {
+type serverFixture struct {
 	t         *testing.T
 	redis     *redis.Client
 	inspector *asynq.Inspector
@@ -34,9 +34,9 @@ type workshop struct {
 	returns, runs, stepAside atomic.Int32
 }
 
-func newWorkshop(t *testing.T) *workshop {
+func newServerFixture(t *testing.T) *serverFixture {
 	t.Parallel()
-	w := &workshop{t: t, store: memlock.New(), failures: make(chan error, 100)}
+	w := &serverFixture{t: t, store: memlock.New(), failures: make(chan error, 100)}
 	w.redis = redis.NewClient(&redis.Options{Addr: miniredis.RunT(t).Addr()})
 	t.Cleanup(func() { assert.NoError(t, w.redis.Close()) })
 	w.inspector, w.locks = asynq.NewInspectorFromRedisClient(w.redis), lockerOn(t, w.store)
@@ -48,7 +48,7 @@ func newWorkshop(t *testing.T) *workshop {
 	return w
 }
 
-func (w *workshop) start(middleware ...asynq.MiddlewareFunc) *asynqlock.Server {
+func (w *serverFixture) start(middleware ...asynq.MiddlewareFunc) *asynqlock.Server {
 	mux := asynq.NewServeMux()
 	mux.Use(middleware...)
 	mux.HandleFunc("job", func(ctx context.Context, task *asynq.Task) error {
@@ -69,7 +69,7 @@ func (w *workshop) start(middleware ...asynq.MiddlewareFunc) *asynqlock.Server {
 }
 
 // enqueue returns the last task's ID.
-func (w *workshop) enqueue(n int, opts ...asynq.Option) (id string) {
+func (w *serverFixture) enqueue(n int, opts ...asynq.Option) (id string) {
 	for range n {
 		info, err := asynq.NewClientFromRedisClient(w.redis).Enqueue(asynq.NewTask("job", nil), opts...)
 		require.NoError(w.t, err)
@@ -78,7 +78,7 @@ func (w *workshop) enqueue(n int, opts ...asynq.Option) (id string) {
 	return id
 }
 
-func (w *workshop) hold(key string) (release func()) {
+func (w *serverFixture) hold(key string) (release func()) {
 	lease, err := lockerOn(w.t, w.store).Lock(w.t.Context(), key)
 	require.NoError(w.t, err)
 	release = func() { assert.NoError(w.t, lease.Unlock()) }
@@ -86,17 +86,17 @@ func (w *workshop) hold(key string) (release func()) {
 	return release
 }
 
-func (w *workshop) await(done func() bool) {
+func (w *serverFixture) await(done func() bool) {
 	w.t.Helper()
 	require.Eventually(w.t, done, time.Minute, 10*time.Millisecond)
 }
 
-func (w *workshop) awaitCount(counter *atomic.Int32, n int32) {
+func (w *serverFixture) awaitCount(counter *atomic.Int32, n int32) {
 	w.t.Helper()
 	w.await(func() bool { return counter.Load() >= n })
 }
 
-func (w *workshop) awaitState(id string, state asynq.TaskState) (info *asynq.TaskInfo) {
+func (w *serverFixture) awaitState(id string, state asynq.TaskState) (info *asynq.TaskInfo) {
 	w.t.Helper()
 	w.await(func() bool {
 		var err error
@@ -106,14 +106,14 @@ func (w *workshop) awaitState(id string, state asynq.TaskState) (info *asynq.Tas
 	return info
 }
 
-func (w *workshop) nextFailure() error {
+func (w *serverFixture) nextFailure() error {
 	w.t.Helper()
 	w.await(func() bool { return len(w.failures) > 0 })
 	return <-w.failures
 }
 
 func TestCallbacksHearOfFailuresAndNotOfWaits(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	type tenantKey struct{}
 	harmless := errors.New("harmless")
 	var judged, delayed atomic.Int32
@@ -143,7 +143,7 @@ func TestCallbacksHearOfFailuresAndNotOfWaits(t *testing.T) {
 func TestHandlersOwnErrorsAreOrdinaryFailures(t *testing.T) {
 	for _, err := range []error{locker.ErrBusy, locker.ErrClosed, asynqlock.ErrSteppedAside} {
 		t.Run(err.Error(), func(t *testing.T) {
-			w := newWorkshop(t)
+			w := newServerFixture(t)
 			w.job = func(context.Context, *asynq.Task) error { return err }
 			id := w.enqueue(1)
 			w.start(asynqlock.Singleton(w.locks, locker.SkipIfBusy()))
@@ -154,7 +154,7 @@ func TestHandlersOwnErrorsAreOrdinaryFailures(t *testing.T) {
 }
 
 func TestSkipIfBusySkipsWithoutSteppingAside(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.hold("job")
 	id := w.enqueue(10, asynq.Retention(time.Hour))
 	w.start(asynqlock.Singleton(w.locks, locker.SkipIfBusy()))
@@ -165,7 +165,7 @@ func TestSkipIfBusySkipsWithoutSteppingAside(t *testing.T) {
 }
 
 func TestWaitAtMostCountsTheTimeAside(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.hold("job")
 	id := w.enqueue(1, asynq.MaxRetry(0), asynq.Timeout(3*time.Second))
 	began := time.Now()
@@ -180,7 +180,7 @@ func TestWaitAtMostCountsTheTimeAside(t *testing.T) {
 }
 
 func TestLimitMayFillEverySlot(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	finish := make(chan struct{})
 	defer close(finish)
 	w.job = func(context.Context, *asynq.Task) error { <-finish; return nil }
@@ -190,7 +190,7 @@ func TestLimitMayFillEverySlot(t *testing.T) {
 }
 
 func TestHoldAtMostFailsTheHandlerThatItEnds(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.job = func(ctx context.Context, _ *asynq.Task) error { <-ctx.Done(); return ctx.Err() }
 	w.enqueue(1)
 	w.start(asynqlock.Singleton(w.locks, locker.HoldAtMost(300*time.Millisecond)))
@@ -203,7 +203,7 @@ func TestStackedLocksAreAllGivenUpToStepAside(t *testing.T) {
 		"outer lease ends": {locker.HoldAtMost(200 * time.Millisecond)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorkshop(t)
+			w := newServerFixture(t)
 			release := w.hold("job")
 			w.enqueue(1, asynq.MaxRetry(0), asynq.Timeout(5*time.Second))
 			w.start(asynqlock.PerKey(w.locks, asynqlock.Key("outer"), outer...), asynqlock.Singleton(w.locks))
@@ -219,14 +219,14 @@ func TestStackedLocksAreAllGivenUpToStepAside(t *testing.T) {
 }
 
 func TestSameKeyTwiceIsAMistakeAndNoWait(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.enqueue(1)
 	w.start(asynqlock.Singleton(w.locks), asynqlock.Singleton(w.locks))
 	assert.ErrorIs(t, w.nextFailure(), locker.ErrNested)
 }
 
 func TestMiddlewareThatSwallowsErrorsLosesNoTask(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	release := w.hold("job")
 	w.enqueue(6)
 	w.start(func(next asynq.Handler) asynq.Handler {
@@ -241,7 +241,7 @@ func TestMiddlewareThatSwallowsErrorsLosesNoTask(t *testing.T) {
 }
 
 func TestWaitEndsAtTheTasksDeadline(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.hold("job")
 	w.enqueue(1, asynq.MaxRetry(0), asynq.Deadline(time.Now().Add(2*time.Second)))
 	w.enqueue(1, asynq.MaxRetry(0), asynq.Deadline(time.Now().Add(-time.Hour)))
@@ -252,7 +252,7 @@ func TestWaitEndsAtTheTasksDeadline(t *testing.T) {
 }
 
 func TestTaskThatAnOperatorArchivesStaysThere(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.hold("job")
 	w.cfg.TaskCheckInterval = time.Second
 	id := w.enqueue(1, asynq.Timeout(3*time.Second))
@@ -264,7 +264,7 @@ func TestTaskThatAnOperatorArchivesStaysThere(t *testing.T) {
 }
 
 func TestWaitingLeavesAnEarlierResultAsItWas(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.cfg.RetryDelayFunc = func(int, error, *asynq.Task) time.Duration { return time.Hour }
 	w.job = func(_ context.Context, task *asynq.Task) error {
 		if w.runs.Load() > 1 {
@@ -286,7 +286,7 @@ func TestWaitingLeavesAnEarlierResultAsItWas(t *testing.T) {
 }
 
 func TestClosingTheLockerFirstCostsWaitersNothing(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.hold("job")
 	id := w.enqueue(1, asynq.MaxRetry(0))
 	s := w.start(asynqlock.Singleton(w.locks))
@@ -300,7 +300,7 @@ func TestClosingTheLockerFirstCostsWaitersNothing(t *testing.T) {
 }
 
 func TestOneSlotIsNeverKeptByAWaiter(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	w.cfg.Concurrency = 1
 	release := w.hold("job")
 	w.enqueue(3)
@@ -311,7 +311,7 @@ func TestOneSlotIsNeverKeptByAWaiter(t *testing.T) {
 }
 
 func TestServerLivesAsAsynqsDoes(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	s := asynqlock.NewServerFromRedisClient(w.redis, w.cfg)
 	s.Stop()
 	s.Shutdown()
@@ -331,7 +331,7 @@ func TestServerLivesAsAsynqsDoes(t *testing.T) {
 }
 
 func TestUnknownAsynqMakesTasksWaitInTheirSlots(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	release := w.hold("job")
 	w.start(asynqlock.Singleton(w.locks)).Dispatcher().Unrecognized(false)
 	id := w.enqueue(1, asynq.MaxRetry(0))
@@ -342,7 +342,7 @@ func TestUnknownAsynqMakesTasksWaitInTheirSlots(t *testing.T) {
 }
 
 func TestSkipIsReportedOnceAndAfterItsWait(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	var waits, skips atomic.Int32
 	locks, err := locker.Open(t.Context(), w.store, locker.WithObserver(locker.ObserverFunc(func(_ context.Context, e locker.Event) {
 		switch e.Kind {
@@ -366,7 +366,7 @@ func TestSkipIsReportedOnceAndAfterItsWait(t *testing.T) {
 }
 
 func TestHoldAtMostCountsFromTheStartOfATaskThatWaited(t *testing.T) {
-	w := newWorkshop(t)
+	w := newServerFixture(t)
 	release := w.hold("job")
 	w.enqueue(1, asynq.MaxRetry(0))
 	w.start(func(next asynq.Handler) asynq.Handler {

@@ -30,7 +30,7 @@ func (ws *waiters) awaitSlot(ctx context.Context, w *waiter, grants []grant) err
 	err := errMissedTurn
 	select {
 	case <-t.taken:
-	case <-time.After(ws.patience(w)):
+	case <-time.After(ws.slotTimeout(w)):
 	case <-ctx.Done():
 		err = ctx.Err()
 	}

@@ -17,14 +17,14 @@ const (
 	// the heads of any further backlogs, to ask for their keys themselves.
 	maxWaiters = 5000
 
-	// slotPatience is how long a granted key is kept for a slot to come free. It
+	// firstSlotTimeout is how long a granted key is kept for a slot to come free. It
 	// doubles with each turn that a task has missed, so that the task runs in
 	// the end on a server that is always full.
-	slotPatience = 100 * time.Millisecond
-	maxDoublings = 8
+	firstSlotTimeout = 100 * time.Millisecond
+	maxDoublings     = 8
 
 	// A waiter that holds some of its keys waits this many times as long for the rest.
-	innerKeyPatienceFactor = 20
+	innerKeyTimeoutFactor = 20
 
 	releaseTimeout = 2 * time.Second
 )
@@ -180,7 +180,7 @@ func (ws *waiters) lockAll(ctx context.Context, w *waiter) (grants []grant, err 
 	for i, k := range w.locks {
 		k = k.withoutWaitLimit()
 		if i > 0 {
-			k.Bounded, k.Wait = true, innerKeyPatienceFactor*ws.patience(w)
+			k.Bounded, k.Wait = true, innerKeyTimeoutFactor*ws.slotTimeout(w)
 		}
 		lease, err := k.acquire(ctx)
 		if errors.Is(err, locker.ErrBusy) {
@@ -195,10 +195,10 @@ func (ws *waiters) lockAll(ctx context.Context, w *waiter) (grants []grant, err 
 	return grants, nil
 }
 
-func (ws *waiters) patience(w *waiter) time.Duration {
+func (ws *waiters) slotTimeout(w *waiter) time.Duration {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	return slotPatience << min(w.missedTurns, maxDoublings)
+	return firstSlotTimeout << min(w.missedTurns, maxDoublings)
 }
 
 func (ws *waiters) waitsFor(queue *broker.Queue, backlog string) bool {

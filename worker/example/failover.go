@@ -20,7 +20,7 @@ const (
 	settling = 200 * time.Millisecond
 )
 
-// A failover is the scene in which a replica, a real process, is killed in the
+// A failover is the demo in which a replica, a real process, is killed in the
 // middle of the first tick.
 type failover struct {
 	first  time.Time
@@ -28,7 +28,7 @@ type failover struct {
 	spans  []span
 }
 
-func (f *failover) play(ctx context.Context, s *stage) error {
+func (f *failover) run(ctx context.Context, s *environment) error {
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()

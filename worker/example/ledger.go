@@ -60,7 +60,7 @@ func (l ledger) check() error {
 type enqueueFunc func(context.Context, *asynq.Task, ...asynq.Option) (*asynq.TaskInfo, error)
 
 // showLedger gives the same locked workers the same postings twice.
-func (s *stage) showLedger(ctx context.Context, out io.Writer) error {
+func (s *environment) showLedger(ctx context.Context, out io.Writer) error {
 	fmt.Fprintf(out, "\n4. Three locked workers post to a ledger; posting %d fails (!) and is retried\n\n", failsOnce)
 	client := asynqlock.NewClientFromRedisClient(s.redis)
 	anyOrder, err := s.postAll(ctx, "any-order", client.EnqueueContext)
@@ -79,7 +79,7 @@ func (s *stage) showLedger(ctx context.Context, out io.Writer) error {
 }
 
 // postAll returns when every posting has been applied and the workers have stopped.
-func (s *stage) postAll(ctx context.Context, queue string, enqueue enqueueFunc) (ledger, error) {
+func (s *environment) postAll(ctx context.Context, queue string, enqueue enqueueFunc) (ledger, error) {
 	kind := s.prefix + "post"
 	for i := range postings {
 		if _, err := enqueue(ctx, asynq.NewTask(kind, []byte{byte(i + 1)}), asynq.Queue(queue)); err != nil {

@@ -21,8 +21,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// patience ends a demonstration whose store has gone away.
-const patience = 2 * time.Minute
+// waitTimeout ends a demonstration whose store has gone away.
+const waitTimeout = 2 * time.Minute
 
 func main() {
 	url := flag.String("store", "", "`URL` of the store for the locks: redis://host:6379,\nmysql://user:password@host/database or zk://host:2181\n(default: an embedded Redis)")
@@ -45,29 +45,29 @@ func main() {
 }
 
 func demonstrate(ctx context.Context, out io.Writer, url string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
-	s, err := openStage(ctx, url)
+	s, err := openEnvironment(ctx, url)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
 	fmt.Fprintf(out, "The locks are on %s.\n", s.where)
 
-	// The last scene mostly waits for the clock, so it plays behind the others.
-	scenes, ctx := errgroup.WithContext(ctx)
+	// The last demo mostly waits for the clock, so it runs beside the others.
+	demos, ctx := errgroup.WithContext(ctx)
 	var failover failover
-	scenes.Go(func() error { return failover.play(ctx, s) })
-	scenes.Go(func() error {
-		for _, scene := range []func(context.Context, io.Writer) error{s.showOverlap, s.showCounter, s.showOrders, s.showLedger} {
-			if err := scene(ctx, out); err != nil {
+	demos.Go(func() error { return failover.run(ctx, s) })
+	demos.Go(func() error {
+		for _, demo := range []func(context.Context, io.Writer) error{s.showOverlap, s.showCounter, s.showOrders, s.showLedger} {
+			if err := demo(ctx, out); err != nil {
 				return err
 			}
 		}
 		fmt.Fprint(out, "\n5. Three replicas share one schedule, and the one that is running is killed\n\n")
 		return nil
 	})
-	if err := scenes.Wait(); err != nil {
+	if err := demos.Wait(); err != nil {
 		return err
 	}
 	if err := failover.show(out); err != nil {

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestEverySceneIsRightOnTheEmbeddedRedis(t *testing.T) {
+func TestEveryDemoIsRightOnTheEmbeddedRedis(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, demonstrate(t.Context(), &out, ""), "%s", &out)
 	for _, want := range []string{"Singleton: 1 at a time", "10000 of 10000", "50 different, 0 repeated", "1 2 3! 3 4 5 6, balance 150", "killed mid-job; run by replica"} {

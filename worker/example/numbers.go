@@ -23,7 +23,7 @@ type tally struct {
 	took            time.Duration
 }
 
-func (s *stage) showCounter(ctx context.Context, out io.Writer) error {
+func (s *environment) showCounter(ctx context.Context, out io.Writer) error {
 	const workers, times = 100, 100
 	fmt.Fprintf(out, "\n2. %d workers each add 1 to a counter %d times, by read-then-write\n\n", workers, times)
 	return s.compare(ctx, out, "counter", workers, times, func(t tally) string {
@@ -31,7 +31,7 @@ func (s *stage) showCounter(ctx context.Context, out io.Writer) error {
 	})
 }
 
-func (s *stage) showOrders(ctx context.Context, out io.Writer) error {
+func (s *environment) showOrders(ctx context.Context, out io.Writer) error {
 	const workers = 50
 	fmt.Fprintf(out, "\n3. %d workers each draw the next order number\n\n", workers)
 	return s.compare(ctx, out, "orders", workers, 1, func(t tally) string {
@@ -40,7 +40,7 @@ func (s *stage) showOrders(ctx context.Context, out io.Writer) error {
 }
 
 // compare counts without the lock and then with it.
-func (s *stage) compare(ctx context.Context, out io.Writer, name string, workers, times int, describe func(tally) string) error {
+func (s *environment) compare(ctx context.Context, out io.Writer, name string, workers, times int, describe func(tally) string) error {
 	plain, err := s.count(ctx, name, workers, times, nil)
 	if err != nil {
 		return err
@@ -70,12 +70,12 @@ func (t tally) check(want int) error {
 
 // count has each worker read a number from the embedded Redis and write the
 // next, under a lock if there are lockers.
-func (s *stage) count(ctx context.Context, name string, workers, times int, lockers []*locker.Locker) (tally, error) {
+func (s *environment) count(ctx context.Context, name string, workers, times int, lockers []*locker.Locker) (tally, error) {
 	if err := s.redis.Set(ctx, name, 0, 0).Err(); err != nil {
 		return tally{}, err
 	}
 	began, drawn := time.Now(), make([][]int, workers)
-	crowd, working := errgroup.WithContext(ctx)
+	group, working := errgroup.WithContext(ctx)
 	for w := range workers {
 		draw := func(ctx context.Context) error {
 			last, err := s.redis.Get(ctx, name).Int()
@@ -88,7 +88,7 @@ func (s *stage) count(ctx context.Context, name string, workers, times int, lock
 		if lockers != nil {
 			draw = middleware.Singleton(lockers[w%len(lockers)], s.prefix+name, draw)
 		}
-		crowd.Go(func() error {
+		group.Go(func() error {
 			for range times {
 				if err := draw(working); err != nil {
 					return err
@@ -97,7 +97,7 @@ func (s *stage) count(ctx context.Context, name string, workers, times int, lock
 			return nil
 		})
 	}
-	if err := crowd.Wait(); err != nil {
+	if err := group.Wait(); err != nil {
 		return tally{}, err
 	}
 	took, all := time.Since(began), slices.Concat(drawn...)

@@ -17,7 +17,7 @@ const (
 )
 
 // showOverlap gives the same tasks to plain workers and to locked ones.
-func (s *stage) showOverlap(ctx context.Context, out io.Writer) error {
+func (s *environment) showOverlap(ctx context.Context, out io.Writer) error {
 	fmt.Fprintf(out, "\n1. Three asynq workers get %d tasks of a type that must not overlap\n", len(tasks))
 	plain, err := s.runTasks(ctx, "plain", runPlainWorker)
 	if err != nil {
@@ -54,7 +54,7 @@ func runPlainWorker(ctx context.Context, queues asynq.RedisConnOpt, cfg asynq.Co
 }
 
 // runTasks returns when the workers have run every task and stopped.
-func (s *stage) runTasks(ctx context.Context, queue string, worker func(context.Context, asynq.RedisConnOpt, asynq.Config, *asynq.ServeMux) error) ([]span, error) {
+func (s *environment) runTasks(ctx context.Context, queue string, worker func(context.Context, asynq.RedisConnOpt, asynq.Config, *asynq.ServeMux) error) ([]span, error) {
 	kind := s.prefix + "rebuild" // the task's type, and so its key
 	client := asynq.NewClientFromRedisClient(s.redis)
 	for _, label := range tasks {

@@ -14,17 +14,17 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// patience is under the minute after which a waiter looks for itself, so a
+// waitTimeout is under the minute after which a waiter looks for itself, so a
 // missed wake-up fails a test.
-const patience = 45 * time.Second
+const waitTimeout = 45 * time.Second
 
 var (
 	discard = slog.New(slog.DiscardHandler)
 	quiet   = locker.WithLogger(discard)
 )
 
-func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func boundedContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -32,7 +32,7 @@ func patient(t *testing.T) context.Context {
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for began := time.Now(); !holds(); time.Sleep(50 * time.Millisecond) {
-		require.Less(t, time.Since(began), patience, "waiting until %s", what)
+		require.Less(t, time.Since(began), waitTimeout, "waiting until %s", what)
 	}
 }
 
@@ -44,8 +44,8 @@ func open(t *testing.T, spec setups.Spec, opts ...locker.Option) *locker.Locker 
 // openSession returns a session that makes no call but those of the test.
 func openSession(t *testing.T, store locker.Store) locker.Session {
 	t.Helper()
-	s, err := store.Open(patient(t), locker.SessionConfig{
-		ID: rand.Text()[:16], Holder: "zktest", TTL: locker.DefaultTTL, Timeout: patience / 2, Logger: discard,
+	s, err := store.Open(boundedContext(t), locker.SessionConfig{
+		ID: rand.Text()[:16], Holder: "zktest", TTL: locker.DefaultTTL, Timeout: waitTimeout / 2, Logger: discard,
 		Admit: func(locker.ClaimID, int64) {}, Recheck: func() {},
 	})
 	require.NoError(t, err)
@@ -56,7 +56,7 @@ func openSession(t *testing.T, store locker.Store) locker.Session {
 // try returns the claim as a Locker would pass it to Renew.
 func try(t *testing.T, s locker.Session, claim locker.Claim, want locker.Standing) locker.Claim {
 	t.Helper()
-	answer, err := s.Try(patient(t), claim)
+	answer, err := s.Try(boundedContext(t), claim)
 	require.NoError(t, err)
 	require.Equal(t, want, answer.Standing)
 	claim.Fence = answer.Fence
@@ -77,7 +77,7 @@ type entry struct {
 func lockLater(t *testing.T, l *locker.Locker, key string) func() entry {
 	var e entry
 	var err error
-	ctx, done := patient(t), make(chan struct{})
+	ctx, done := boundedContext(t), make(chan struct{})
 	go func() {
 		defer close(done)
 		e.Lease, err = l.Lock(ctx, key)
@@ -96,17 +96,17 @@ func lockLater(t *testing.T, l *locker.Locker, key string) func() entry {
 	}
 }
 
-// A contest is a holder, and a waiter of another Locker in line behind it.
-type contest struct {
+// A holderAndWaiter is a holder, and a waiter of another Locker in line behind it.
+type holderAndWaiter struct {
 	holder *locker.Locker
 	lease  *locker.Lease
 	told   chan time.Time
 	next   func() entry
 }
 
-func startContest(t *testing.T, holder, waiter *locker.Locker, key string) contest {
+func holdAndWait(t *testing.T, holder, waiter *locker.Locker, key string) holderAndWaiter {
 	t.Helper()
-	c := contest{holder: holder, lease: lock(t, holder, key), told: make(chan time.Time, 1)}
+	c := holderAndWaiter{holder: holder, lease: lock(t, holder, key), told: make(chan time.Time, 1)}
 	context.AfterFunc(c.lease.Context(), func() { c.told <- time.Now() })
 	c.next = lockLater(t, waiter, key)
 	eventually(t, "the waiter is in line", func() bool {
@@ -119,7 +119,7 @@ func startContest(t *testing.T, holder, waiter *locker.Locker, key string) conte
 
 // requireToldFirst waits for the waiter to enter after a fault that costs the
 // holder its lease, and has it unlock.
-func (c contest) requireToldFirst(t *testing.T, fault time.Time) {
+func (c holderAndWaiter) requireToldFirst(t *testing.T, fault time.Time) {
 	t.Helper()
 	next, ttl := c.next(), c.holder.TTL()
 	require.ErrorIs(t, context.Cause(c.lease.Context()), locker.ErrLost)
@@ -132,7 +132,7 @@ func (c contest) requireToldFirst(t *testing.T, fault time.Time) {
 }
 
 // requireSurvived unlocks after a fault that the holder should not have noticed.
-func (c contest) requireSurvived(t *testing.T) {
+func (c holderAndWaiter) requireSurvived(t *testing.T) {
 	t.Helper()
 	unlocked := time.Now()
 	require.NoError(t, c.lease.Unlock())

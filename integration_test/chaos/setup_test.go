@@ -12,8 +12,8 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// A site is a running set-up, with the faults that fit it.
-type site struct {
+// A setup is the running servers of one set-up, with the faults that fit it.
+type setup struct {
 	spec     setups.Spec
 	ttl      time.Duration
 	lateBy   time.Duration // how long after its lease time a dead holder's key may be freed
@@ -29,23 +29,23 @@ type site struct {
 	leftovers func(all bool) ([]string, error)
 }
 
-var sites = []struct {
+var allSetups = []struct {
 	name  string
-	start func(*testing.T) site
+	start func(*testing.T) setup
 }{
 	{"redis", startRedis},
 	{"sentinel", startSentinel},
 	{"cluster", startCluster},
 	{"mysql", startMySQL},
 	{"zookeeper", startZooKeeper},
-	{"ensemble-fast-tick", func(t *testing.T) site { return startEnsemble(t, fastTick, 2*time.Second) }},
-	{"ensemble-default-tick", func(t *testing.T) site { return startEnsemble(t, servers.ZooKeeperDefaultTick, 4*time.Second) }},
+	{"ensemble-fast-tick", func(t *testing.T) setup { return startEnsemble(t, fastTick, 2*time.Second) }},
+	{"ensemble-default-tick", func(t *testing.T) setup { return startEnsemble(t, servers.ZooKeeperDefaultTick, 4*time.Second) }},
 }
 
-func (s site) freedWithin() time.Duration { return s.ttl + s.lateBy }
+func (s setup) freedWithin() time.Duration { return s.ttl + s.lateBy }
 
-// visit calls look while a new Locker is open, as when a process starts.
-func (s site) visit(t *testing.T, look func(context.Context, *locker.Locker) error) error {
+// visit calls use while a new Locker is open, as when a process starts.
+func (s setup) visit(t *testing.T, use func(context.Context, *locker.Locker) error) error {
 	var client servers.Scope
 	defer client.Close()
 	locks, err := locker.Open(t.Context(), s.spec.Store(&client), locker.WithTTL(s.ttl), locker.WithLogger(slog.New(slog.DiscardHandler)))
@@ -53,10 +53,10 @@ func (s site) visit(t *testing.T, look func(context.Context, *locker.Locker) err
 		return err
 	}
 	defer func() { _ = locks.Close() }()
-	return look(t.Context(), locks)
+	return use(t.Context(), locks)
 }
 
-func (s site) noLeases(t *testing.T) error {
+func (s setup) noLeases(t *testing.T) error {
 	return s.visit(t, func(ctx context.Context, locks *locker.Locker) error {
 		held, err := locks.List(ctx, "")
 		if err == nil && len(held) > 0 {
@@ -68,7 +68,7 @@ func (s site) noLeases(t *testing.T) error {
 
 // swept gives the sweep that starts with each Locker a moment, and fails if
 // anything is left after it.
-func (s site) swept(t *testing.T, all bool) error {
+func (s setup) swept(t *testing.T, all bool) error {
 	if err := s.visit(t, func(ctx context.Context, _ *locker.Locker) error {
 		sleep(ctx, 200*time.Millisecond)
 		return nil

@@ -7,19 +7,19 @@ import (
 	"github.com/Shopify/toxiproxy/v2/toxics"
 )
 
-const valveType = "joblock_valve"
+const toxicType = "joblock_fault"
 
-func init() { toxics.Register(valveType, new(valve)) }
+func init() { toxics.Register(toxicType, new(faultToxic)) }
 
-// valve is the toxic that applies a link's current fault to one direction of one connection. It stays in place
+// faultToxic is the toxic that applies a link's current fault to one direction of one connection. It stays in place
 // for the connection's life, since adding and removing toxics can itself drop bytes.
-type valve struct {
+type faultToxic struct {
 	relay     *relay
 	direction Direction
 }
 
 // Pipe treats the end of the stream like data: a cut-off peer does not learn that the other has hung up.
-func (v *valve) Pipe(stub *toxics.ToxicStub) {
+func (v *faultToxic) Pipe(stub *toxics.ToxicStub) {
 	r, input := v.relay, stub.Input
 	var queue []*stream.StreamChunk // a chunk without data is the end of the stream
 	pending := 0
@@ -39,7 +39,7 @@ func (v *valve) Pipe(stub *toxics.ToxicStub) {
 	}()
 
 	for r.ctx.Err() == nil {
-		f, changed := r.link.judge(r, v.direction, pending)
+		f, changed := r.link.currentFault(r, v.direction, pending)
 		if f.drop && pending > 0 {
 			hold(-pending)
 			if input == nil {
@@ -82,7 +82,7 @@ func (v *valve) Pipe(stub *toxics.ToxicStub) {
 }
 
 // deliver looks again for a reset, which may have come since the loop last did: the chunk could follow a gap.
-func (v *valve) deliver(stub *toxics.ToxicStub, chunk *stream.StreamChunk) {
+func (v *faultToxic) deliver(stub *toxics.ToxicStub, chunk *stream.StreamChunk) {
 	if v.relay.ctx.Err() == nil {
 		stub.Output <- chunk
 	}

@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// patience bounds a test. It is generous because a busy machine is no failure.
-	patience = 90 * time.Second
-	// calm is a lease time under which a slow call is not yet a failed one.
-	calm = 25 * time.Second
+	// waitTimeout bounds a test. It is generous because a busy machine is no failure.
+	waitTimeout = 90 * time.Second
+	// longTTL is a lease time under which a slow call is not yet a failed one.
+	longTTL = 25 * time.Second
 )
 
 var shared *servers.MySQL
@@ -36,49 +36,49 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A site is one test's database.
-type site struct {
+// A fixture is one test's database.
+type fixture struct {
 	*testing.T
-	ctx    context.Context
-	server *servers.MySQL
-	spec   setups.Spec
-	hand   *sql.DB // for what an operator would do by hand
+	ctx     context.Context
+	server  *servers.MySQL
+	spec    setups.Spec
+	adminDB *sql.DB // for what an operator would do by hand
 }
 
-// newSite makes the test parallel, on the shared server.
-func newSite(t *testing.T) *site {
+// newFixture makes the test parallel, on the shared server.
+func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	return siteOn(t, shared)
+	return newFixtureOn(t, shared)
 }
 
-// ownSite makes the test parallel, on a server that it may harm.
-func ownSite(t *testing.T, args ...string) *site {
+// newFixtureOnOwnServer makes the test parallel, on a server that it may harm.
+func newFixtureOnOwnServer(t *testing.T, args ...string) *fixture {
 	t.Parallel()
-	return siteOn(t, servers.StartMySQL(t, servers.MySQLOptions{Args: args}))
+	return newFixtureOn(t, servers.StartMySQL(t, servers.MySQLOptions{Args: args}))
 }
 
-func siteOn(t *testing.T, server *servers.MySQL) *site {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func newFixtureOn(t *testing.T, server *servers.MySQL) *fixture {
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
-	s := &site{T: t, ctx: ctx, server: server, spec: setups.OfMySQL(t, server)}
+	s := &fixture{T: t, ctx: ctx, server: server, spec: setups.OfMySQL(t, server)}
 	cfg := s.config()
 	cfg.InterpolateParams = true
-	s.hand = s.poolOf(s.connect(cfg))
-	s.hand.SetMaxIdleConns(0)
+	s.adminDB = s.poolOf(s.connect(cfg))
+	s.adminDB.SetMaxIdleConns(0)
 	return s
 }
 
-func (s *site) config() *mysql.Config              { return s.spec.MySQLConfig(s) }
-func (s *site) connect(cfg *mysql.Config) *gorm.DB { return setups.OpenGorm(s, cfg) }
-func (s *site) gorm() *gorm.DB                     { return s.connect(s.config()) }
+func (s *fixture) config() *mysql.Config              { return s.spec.MySQLConfig(s) }
+func (s *fixture) connect(cfg *mysql.Config) *gorm.DB { return setups.OpenGorm(s, cfg) }
+func (s *fixture) gorm() *gorm.DB                     { return s.connect(s.config()) }
 
-func (s *site) poolOf(db *gorm.DB) *sql.DB {
+func (s *fixture) poolOf(db *gorm.DB) *sql.DB {
 	pool, err := db.DB()
 	require.NoError(s, err)
 	return pool
 }
 
-func (s *site) tryOpen(store locker.Store, opts ...locker.Option) (*locker.Locker, error) {
+func (s *fixture) tryOpen(store locker.Store, opts ...locker.Option) (*locker.Locker, error) {
 	logger := locker.WithLogger(slog.New(slog.NewTextHandler(s.Output(), nil)))
 	l, err := locker.Open(s.ctx, store, append([]locker.Option{logger}, opts...)...)
 	if err == nil {
@@ -87,27 +87,27 @@ func (s *site) tryOpen(store locker.Store, opts ...locker.Option) (*locker.Locke
 	return l, err
 }
 
-func (s *site) openStore(store locker.Store, opts ...locker.Option) *locker.Locker {
+func (s *fixture) openStore(store locker.Store, opts ...locker.Option) *locker.Locker {
 	s.Helper()
 	l, err := s.tryOpen(store, opts...)
 	require.NoError(s, err)
 	return l
 }
 
-func (s *site) openOn(db *gorm.DB, opts ...locker.Option) *locker.Locker {
+func (s *fixture) openOn(db *gorm.DB, opts ...locker.Option) *locker.Locker {
 	s.Helper()
 	return s.openStore(gormlock.New(db), opts...)
 }
 
-func (s *site) open(opts ...locker.Option) *locker.Locker {
+func (s *fixture) open(opts ...locker.Option) *locker.Locker {
 	s.Helper()
 	return s.openOn(s.gorm(), opts...)
 }
 
 // session is the store with no Locker to repeat its calls or to queue them.
-func (s *site) session(db *gorm.DB) locker.Session {
+func (s *fixture) session(db *gorm.DB) locker.Session {
 	session, err := gormlock.New(db).Open(s.ctx, locker.SessionConfig{
-		ID: rand.Text()[:16], Holder: "test", TTL: 10 * patience, Timeout: patience, Logger: slog.Default(),
+		ID: rand.Text()[:16], Holder: "test", TTL: 10 * waitTimeout, Timeout: waitTimeout, Logger: slog.Default(),
 		Admit: func(locker.ClaimID, int64) {}, Recheck: func() {},
 	})
 	require.NoError(s, err)
@@ -115,7 +115,7 @@ func (s *site) session(db *gorm.DB) locker.Session {
 	return session
 }
 
-func (s *site) lock(l *locker.Locker, key string, opts ...locker.LockOption) *locker.Lease {
+func (s *fixture) lock(l *locker.Locker, key string, opts ...locker.LockOption) *locker.Lease {
 	s.Helper()
 	lease, err := l.Lock(s.ctx, key, opts...)
 	require.NoError(s, err)
@@ -124,7 +124,7 @@ func (s *site) lock(l *locker.Locker, key string, opts ...locker.LockOption) *lo
 }
 
 // wait starts a Lock, and returns a function that waits for its lease.
-func (s *site) wait(l *locker.Locker, key string) func() *locker.Lease {
+func (s *fixture) wait(l *locker.Locker, key string) func() *locker.Lease {
 	var lease *locker.Lease
 	done := start(func() (err error) {
 		if lease, err = l.Lock(s.ctx, key); err == nil {
@@ -145,14 +145,14 @@ func start(fn func() error) <-chan error {
 	return done
 }
 
-func (s *site) requireBusy(l *locker.Locker, key string) {
+func (s *fixture) requireBusy(l *locker.Locker, key string) {
 	s.Helper()
 	_, err := l.TryLock(s.ctx, key)
 	require.ErrorIs(s, err, locker.ErrBusy)
 }
 
 // requireWorks has key go from a to a waiting b, with a tick and a listing.
-func (s *site) requireWorks(a, b *locker.Locker, key string) {
+func (s *fixture) requireWorks(a, b *locker.Locker, key string) {
 	s.Helper()
 	first := s.lock(a, key)
 	s.requireBusy(b, key)
@@ -179,7 +179,7 @@ func (s *site) requireWorks(a, b *locker.Locker, key string) {
 func nothing(context.Context) error { return nil }
 
 // awaitLoss returns why the lease ended.
-func (s *site) awaitLoss(lease *locker.Lease) error {
+func (s *fixture) awaitLoss(lease *locker.Lease) error {
 	s.Helper()
 	s.until("the lease ends", func() bool { return lease.Context().Err() != nil })
 	cause := context.Cause(lease.Context())
@@ -187,7 +187,7 @@ func (s *site) awaitLoss(lease *locker.Lease) error {
 	return cause
 }
 
-func (s *site) until(what string, done func() bool) {
+func (s *fixture) until(what string, done func() bool) {
 	s.Helper()
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
 		require.NoError(s, s.ctx.Err(), "while waiting until %s", what)
@@ -195,7 +195,7 @@ func (s *site) until(what string, done func() bool) {
 	}
 }
 
-func (s *site) recovered(since time.Time) {
+func (s *fixture) recovered(since time.Time) {
 	s.Helper()
 	s.Logf("recovered in %v", time.Since(since).Round(time.Millisecond))
 }

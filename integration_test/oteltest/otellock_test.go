@@ -1,4 +1,6 @@
-package otellock_test
+// Package oteltest checks otellock with OpenTelemetry's SDK and Prometheus, which
+// the library itself does not depend on.
+package oteltest
 
 import (
 	"context"

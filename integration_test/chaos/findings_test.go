@@ -27,19 +27,19 @@ const (
 	storeIsClean    check = "claims, watches and leftovers are gone from the store"
 )
 
-// A verdict is the violations of each check.
-type verdict struct{ violations map[check][]string }
+// The findings are the violations of each check.
+type findings struct{ violations map[check][]string }
 
-func (v *verdict) add(c check, format string, args ...any) {
+func (v *findings) add(c check, format string, args ...any) {
 	if v.violations == nil {
 		v.violations = map[check][]string{}
 	}
 	v.violations[c] = append(v.violations[c], fmt.Sprintf(format, args...))
 }
 
-func (v *verdict) broken() []check { return slices.Sorted(maps.Keys(v.violations)) }
+func (v *findings) broken() []check { return slices.Sorted(maps.Keys(v.violations)) }
 
-func (v *verdict) String() string {
+func (v *findings) String() string {
 	var text strings.Builder
 	for _, c := range v.broken() {
 		found := v.violations[c]
@@ -59,11 +59,11 @@ func only(events []event, kind eventKind) (found []event) {
 	return found
 }
 
-func (v *verdict) checkHistory(events []event, blows []blow) {
+func (v *findings) checkHistory(events []event, injections []injection) {
 	v.checkLeases(only(events, leased))
 	runs := only(events, ranTick)
 	v.checkTicksRun(runs, only(events, passedTick))
-	v.checkTicksRunOnce(runs, blows)
+	v.checkTicksRunOnce(runs, injections)
 	for _, e := range only(events, foundBusy) {
 		v.add(busyIsTrue, "a key that nobody had asked for was busy: %v", e)
 	}
@@ -74,7 +74,7 @@ func (v *verdict) checkHistory(events []event, blows []blow) {
 
 // checkLeases needs no search for an order: a lease is known to be live
 // throughout its span, so spans that overlap are a violation as they stand.
-func (v *verdict) checkLeases(leases []event) {
+func (v *findings) checkLeases(leases []event) {
 	var live [keyCount][]event
 	var previous [keyCount]event
 	for _, e := range leases {
@@ -94,7 +94,7 @@ func (v *verdict) checkLeases(leases []event) {
 
 // checkTicksRun demands that when Once returns nil for a tick, that tick and all
 // before it have been run to their ends.
-func (v *verdict) checkTicksRun(runs, passes []event) {
+func (v *findings) checkTicksRun(runs, passes []event) {
 	ended := map[int64]instant{}
 	for _, run := range runs {
 		if first, ok := ended[run.Value]; !ok || run.To < first {
@@ -114,7 +114,7 @@ func (v *verdict) checkTicksRun(runs, passes []event) {
 
 // checkTicksRunOnce excuses a repeat only if the earlier runner died or lost its
 // lease before it had marked the tick, or the store has since been made to forget.
-func (v *verdict) checkTicksRunOnce(runs []event, blows []blow) {
+func (v *findings) checkTicksRunOnce(runs []event, injections []injection) {
 	var marks []event // each has a later tick than all that came after it
 	for _, run := range runs {
 		if run.From == 0 {
@@ -124,7 +124,7 @@ func (v *verdict) checkTicksRunOnce(runs []event, blows []blow) {
 			if mark.Value < run.Value {
 				continue
 			}
-			if !slices.ContainsFunc(blows, func(b blow) bool { return b.forgets && b.healed > mark.From && b.struck < run.From }) {
+			if !slices.ContainsFunc(injections, func(b injection) bool { return b.forgets && b.healed > mark.From && b.struck < run.From }) {
 				v.add(noTickRepeats, "%v ran tick %d after %v had marked tick %d", run, run.Value, mark, mark.Value)
 			}
 			break

@@ -18,38 +18,38 @@ import (
 // A JVM may be slow to start, and a lease has to outlast that.
 const restartTTL = time.Minute
 
-// A private server is one whose data and process a test may have to itself.
-type private struct {
+// An ownServer is one whose data and process a test may have to itself.
+type ownServer struct {
 	*servers.ZooKeeper
 	tick    tick
 	dataDir string
 }
 
 // The tests take turns on a server, which is costly to start.
-func TestPrivateServer(t *testing.T) {
+func TestOwnServer(t *testing.T) {
 	dirs := map[tick]string{}
 	for _, tk := range ticks {
 		dirs[tk] = t.TempDir()
 		writeSnapshot(t, dirs[tk], lastSequence-1)
 	}
-	started := startAtEachTick(func(tk tick) private {
+	started := startAtEachTick(func(tk tick) ownServer {
 		opts := tk.options()
 		opts.MaxSessionTimeout, opts.Config = restartTTL, append(opts.Config, "dataDir="+dirs[tk])
-		return private{servers.StartZooKeeper(&scope, opts), tk, dirs[tk]}
+		return ownServer{servers.StartZooKeeper(&scope, opts), tk, dirs[tk]}
 	})
 	atEachTick(t, func(t *testing.T, tk tick) {
 		p := started[tk]
 		defer p.Kill()
 		_ = t.Run("abandoned waits leave no watch or node", p.abandonWaits) &&
-			t.Run("sequence starts again before it overflows", p.wearOutSequence) &&
+			t.Run("sequence starts again before it overflows", p.exhaustSequence) &&
 			t.Run("lease survives a restart", p.restart) &&
 			t.Run("fences rise after a restart without data", p.restartEmpty)
 	})
 }
 
-func (p private) restart(t *testing.T) {
+func (p ownServer) restart(t *testing.T) {
 	spec, long := setups.OfZooKeeper(p.ZooKeeper).Fresh(), locker.WithTTL(restartTTL)
-	c := startContest(t, open(t, spec, long), open(t, spec, long), "key")
+	c := holdAndWait(t, open(t, spec, long), open(t, spec, long), "key")
 	p.Kill()
 	_, err := c.holder.TryLock(t.Context(), "other")
 	require.Error(t, err)
@@ -65,13 +65,13 @@ func (p private) restart(t *testing.T) {
 }
 
 // The server turns away, without a word, a client that has seen a later zxid than its own.
-func (p private) restartEmpty(t *testing.T) {
+func (p ownServer) restartEmpty(t *testing.T) {
 	spec, short := setups.OfZooKeeper(p.ZooKeeper).Fresh(), locker.WithTTL(p.tick.shortestSession)
 	holder := open(t, spec, short)
 	for range 20 { // more transactions than the empty server will have seen
 		requireWorks(t, holder)
 	}
-	c := startContest(t, holder, open(t, spec, short), "key")
+	c := holdAndWait(t, holder, open(t, spec, short), "key")
 	nodes := openTree(t, spec)
 	_, before := nodes.get(nodes.line("key")[0])
 	p.Kill()

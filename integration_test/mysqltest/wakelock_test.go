@@ -16,35 +16,35 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func bellOf(claim string) string {
+func wakeLockOf(claim string) string {
 	sum := sha256.Sum256([]byte(claim))
 	return fmt.Sprintf("joblock:%x", sum[:16])
 }
 
-// bells returns an expression for how many of the present claims' bells are held.
-func (s *site) bells() string {
+// wakeLocks returns an expression for how many of the present claims' wake locks are held.
+func (s *fixture) wakeLocks() string {
 	terms := []string{"SELECT 0 n"}
-	for _, row := range s.table(s.hand, "SELECT claim FROM joblock WHERE max_holders > 0") {
-		terms = append(terms, "SELECT IS_USED_LOCK('"+bellOf(row["claim"])+"') IS NOT NULL")
+	for _, row := range s.table(s.adminDB, "SELECT claim FROM joblock WHERE max_holders > 0") {
+		terms = append(terms, "SELECT IS_USED_LOCK('"+wakeLockOf(row["claim"])+"') IS NOT NULL")
 	}
-	return "SELECT SUM(n) FROM (" + strings.Join(terms, " UNION ALL ") + ") bells"
+	return "SELECT SUM(n) FROM (" + strings.Join(terms, " UNION ALL ") + ") held"
 }
 
-func (s *site) awaitBells(n int64) {
+func (s *fixture) awaitWakeLocks(n int64) {
 	s.Helper()
-	s.until(fmt.Sprintf("%d bells hang", n), func() bool { return s.number(s.bells()) == n })
+	s.until(fmt.Sprintf("%d wake locks are held", n), func() bool { return s.number(s.wakeLocks()) == n })
 }
 
-func (s *site) awaitListeners(n int) {
+func (s *fixture) awaitListeners(n int) {
 	s.Helper()
 	s.until(fmt.Sprintf("%d listeners wait", n), func() bool { return s.running(awaiting+"%") == n })
 }
 
-// A bare session never renews, so nothing but the bell can wake its waiter.
-func TestWaiterReadsNothingUntilItsBellRings(t *testing.T) {
-	s := newSite(t)
-	lease := s.lock(s.open(locker.WithTTL(calm)), "key")
-	s.awaitBells(1)
+// A bare session never renews, so nothing but the wake lock can wake its waiter.
+func TestWaiterReadsNothingUntilItsWakeLockIsFree(t *testing.T) {
+	s := newFixture(t)
+	lease := s.lock(s.open(locker.WithTTL(longTTL)), "key")
+	s.awaitWakeLocks(1)
 	var reads, listens atomic.Int64
 	waiter := s.session(s.tapped(func(st *statement) {
 		if st.is(reading) {
@@ -63,7 +63,7 @@ func TestWaiterReadsNothingUntilItsBellRings(t *testing.T) {
 }
 
 // forKeys calls fn for n keys at once.
-func (s *site) forKeys(n int, fn func(id locker.ClaimID, key string) error) {
+func (s *fixture) forKeys(n int, fn func(id locker.ClaimID, key string) error) {
 	var wg sync.WaitGroup
 	for i := range n {
 		wg.Go(func() { assert.NoError(s, fn(locker.ClaimID(i+1), strconv.Itoa(i))) })
@@ -71,7 +71,7 @@ func (s *site) forKeys(n int, fn func(id locker.ClaimID, key string) error) {
 	wg.Wait()
 }
 
-func (s *site) joinAll(session locker.Session, n int) {
+func (s *fixture) joinAll(session locker.Session, n int) {
 	s.forKeys(n, func(id locker.ClaimID, key string) error {
 		_, err := session.Try(s.ctx, locker.Claim{ID: id, Key: key, Limit: 1, Queue: true})
 		return err
@@ -80,10 +80,10 @@ func (s *site) joinAll(session locker.Session, n int) {
 
 func TestWaitersBeyondTheCapsAreWokenByPolling(t *testing.T) {
 	const keys = 1050
-	s := siteOn(t, shared)
+	s := newFixtureOn(t, shared)
 	holder, db := s.session(s.gorm()), s.gorm()
 	s.joinAll(holder, keys)
-	s.awaitBells(1000)
+	s.awaitWakeLocks(1000)
 	s.joinAll(s.session(db), keys)
 	s.awaitListeners(8)
 	assert.LessOrEqual(t, s.poolOf(db).Stats().InUse, 2+8)
@@ -100,9 +100,9 @@ func TestWaitersBeyondTheCapsAreWokenByPolling(t *testing.T) {
 }
 
 func TestListenersTakeAQuarterOfALimitedPool(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	s.joinAll(s.session(s.gorm()), 6)
-	s.awaitBells(6)
+	s.awaitWakeLocks(6)
 	db := s.gorm()
 	s.poolOf(db).SetMaxOpenConns(8)
 	s.joinAll(s.session(db), 6)
@@ -110,32 +110,32 @@ func TestListenersTakeAQuarterOfALimitedPool(t *testing.T) {
 	assert.LessOrEqual(t, s.poolOf(db).Stats().InUse, 2+2)
 }
 
-func TestNoBellOutlivesItsSession(t *testing.T) {
-	s := newSite(t)
+func TestNoWakeLockOutlivesItsSession(t *testing.T) {
+	s := newFixture(t)
 	db := s.gorm()
 	s.poolOf(db).SetMaxIdleConns(20)
 	holder, waiter := s.session(db), s.session(db)
 	s.joinAll(holder, 3)
 	s.joinAll(waiter, 3)
-	s.awaitBells(6)
+	s.awaitWakeLocks(6)
 	s.awaitListeners(3)
 
-	require.NoError(t, holder.Close()) // the listeners get its bells, on connections of the pool
+	require.NoError(t, holder.Close()) // the listeners get its wake locks, on connections of the pool
 	require.NoError(t, waiter.Close())
-	s.awaitBells(0)
+	s.awaitWakeLocks(0)
 	assert.Zero(t, s.poolOf(db).Stats().InUse)
 }
 
-func TestBellsLeftOnABrokenConnectionHoldUpNothing(t *testing.T) {
+func TestWakeLocksLeftOnABrokenConnectionHoldUpNothing(t *testing.T) {
 	const held = 30 // waiting a second for each would outlast any call
-	s := newSite(t)
+	s := newFixture(t)
 	var failures storeErrors
-	tap, _ := s.keepBack(leaving)
-	l := s.openOn(s.tapped(tap), locker.WithTTL(calm), locker.WithObserver(&failures))
+	tap, _ := s.delayFirst(leaving)
+	l := s.openOn(s.tapped(tap), locker.WithTTL(longTTL), locker.WithObserver(&failures))
 	for i := range held {
 		s.lock(l, strconv.Itoa(i))
 	}
-	s.awaitBells(held)
+	s.awaitWakeLocks(held)
 
 	fault := time.Now()
 	for range 3 {
@@ -143,13 +143,13 @@ func TestBellsLeftOnABrokenConnectionHoldUpNothing(t *testing.T) {
 	}
 	s.recovered(fault)
 	assert.Zero(t, failures.Load())
-	s.requireWorks(l, s.open(locker.WithTTL(calm)), "key")
+	s.requireWorks(l, s.open(locker.WithTTL(longTTL)), "key")
 }
 
 func TestLocksWorkWhereGetLockIsNotOffered(t *testing.T) {
-	s := newSite(t)
+	s := newFixture(t)
 	db := s.tapped(func(st *statement) { st.text = strings.ReplaceAll(st.text, "_LOCK(", "_NOT_OFFERED(") })
-	a, b := s.openOn(db, locker.WithTTL(calm)), s.openOn(db, locker.WithTTL(calm))
+	a, b := s.openOn(db, locker.WithTTL(longTTL)), s.openOn(db, locker.WithTTL(longTTL))
 	s.requireWorks(a, b, "key")
 	health, err := a.Check(s.ctx)
 	require.NoError(t, err)

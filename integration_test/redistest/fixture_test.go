@@ -23,51 +23,51 @@ import (
 )
 
 const (
-	key      = "job"
-	patience = time.Minute // only a failure waits it out
+	key         = "job"
+	waitTimeout = time.Minute // only a failure waits it out
 )
 
 var shortTTL = locker.WithTTL(3 * time.Second)
 
-// A rig is one test's namespace, with default settings.
-type rig struct {
+// A fixture is one test's namespace, with default settings.
+type fixture struct {
 	*testing.T
 	ctx  context.Context
 	spec setups.Spec
 	hash string
 }
 
-func newRig(t *testing.T, spec setups.Spec) *rig {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func newFixture(t *testing.T, spec setups.Spec) *fixture {
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
-	return &rig{T: t, ctx: ctx, spec: spec.Guarded(), hash: "joblock:{" + spec.Namespace + "}"}
+	return &fixture{T: t, ctx: ctx, spec: spec.Guarded(), hash: "joblock:{" + spec.Namespace + "}"}
 }
 
 // inUse begins the namespace without the pause that a new server would cost.
-func (r *rig) inUse() *rig {
+func (r *fixture) inUse() *fixture {
 	spec := r.spec
 	spec.Disposable = true
 	require.NoError(r, r.openStore(spec.Store(r)).Close())
 	return r
 }
 
-func standalone(t *testing.T, opts servers.RedisOptions) (*rig, *servers.Redis) {
+func standalone(t *testing.T, opts servers.RedisOptions) (*fixture, *servers.Redis) {
 	server := servers.StartRedis(t, opts)
-	return newRig(t, setups.OfRedis(server)).inUse(), server
+	return newFixture(t, setups.OfRedis(server)).inUse(), server
 }
 
 // open returns a Locker that stands for a process of its own.
-func (r *rig) open(opts ...locker.Option) *locker.Locker {
+func (r *fixture) open(opts ...locker.Option) *locker.Locker {
 	return r.openStore(r.spec.Store(r), opts...)
 }
 
 // openApart is open, with a network of its own.
-func (r *rig) openApart() (*locker.Locker, *servers.Network) {
+func (r *fixture) openApart() (*locker.Locker, *servers.Network) {
 	network := servers.NewNetwork(r)
 	return r.openStore(r.spec.Through(network).Store(r)), network
 }
 
-func (r *rig) openStore(store locker.Store, opts ...locker.Option) *locker.Locker {
+func (r *fixture) openStore(store locker.Store, opts ...locker.Option) *locker.Locker {
 	r.Helper()
 	logger := locker.WithLogger(slog.New(slog.NewTextHandler(r.Output(), nil)))
 	l, err := locker.Open(r.ctx, store, append([]locker.Option{logger}, opts...)...)
@@ -77,14 +77,14 @@ func (r *rig) openStore(store locker.Store, opts ...locker.Option) *locker.Locke
 }
 
 // storeOn has client closed when the test ends.
-func (r *rig) storeOn(client redis.UniversalClient, opts ...redislock.Option) locker.Store {
+func (r *fixture) storeOn(client redis.UniversalClient, opts ...redislock.Option) locker.Store {
 	r.Cleanup(func() { _ = client.Close() })
 	return redislock.New(client, append(opts, redislock.WithNamespace(r.spec.Namespace))...)
 }
 
 // withDetour returns a store whose connections pass through the proxy until
 // bypass is called. Faults of the proxy then strike only the older ones.
-func (r *rig) withDetour(server *servers.Redis) (store locker.Store, proxy *servers.Proxy, bypass func()) {
+func (r *fixture) withDetour(server *servers.Redis) (store locker.Store, proxy *servers.Proxy, bypass func()) {
 	proxy = servers.NewProxy(r, server.Addr)
 	var direct atomic.Bool
 	opts := server.Options()
@@ -97,7 +97,7 @@ func (r *rig) withDetour(server *servers.Redis) (store locker.Store, proxy *serv
 	return r.storeOn(redis.NewClient(opts)), proxy, func() { direct.Store(true) }
 }
 
-func (r *rig) lock(l *locker.Locker, key string) *locker.Lease {
+func (r *fixture) lock(l *locker.Locker, key string) *locker.Lease {
 	r.Helper()
 	lease, err := l.Lock(r.ctx, key)
 	require.NoError(r, err)
@@ -106,13 +106,13 @@ func (r *rig) lock(l *locker.Locker, key string) *locker.Lease {
 }
 
 // works waits until l can lock and unlock a free key.
-func (r *rig) works(l *locker.Locker) {
+func (r *fixture) works(l *locker.Locker) {
 	r.Helper()
 	require.NoError(r, r.lock(l, "free").Unlock())
 }
 
 // tryErr returns the error of a TryLock, which must fail.
-func (r *rig) tryErr(l *locker.Locker, key string) error {
+func (r *fixture) tryErr(l *locker.Locker, key string) error {
 	r.Helper()
 	lease, err := l.TryLock(r.ctx, key)
 	if err == nil {
@@ -124,7 +124,7 @@ func (r *rig) tryErr(l *locker.Locker, key string) error {
 
 // succeed has l wait for the key of earlier. The function that it returns waits
 // until l has had it, and requires that it came after earlier, by time and by fence.
-func (r *rig) succeed(earlier *locker.Lease, l *locker.Locker) (wait func()) {
+func (r *fixture) succeed(earlier *locker.Lease, l *locker.Locker) (wait func()) {
 	var err error
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -144,7 +144,7 @@ func (r *rig) succeed(earlier *locker.Lease, l *locker.Locker) (wait func()) {
 }
 
 // lost waits for the lease to be lost, and returns the cause.
-func (r *rig) lost(lease *locker.Lease) error {
+func (r *fixture) lost(lease *locker.Lease) error {
 	r.Helper()
 	r.until("the holder to be told", func() bool { return lease.Context().Err() != nil })
 	cause := context.Cause(lease.Context())
@@ -153,7 +153,7 @@ func (r *rig) lost(lease *locker.Lease) error {
 }
 
 // outlasts requires that the lease is still good after d.
-func (r *rig) outlasts(lease *locker.Lease, d time.Duration) {
+func (r *fixture) outlasts(lease *locker.Lease, d time.Duration) {
 	r.Helper()
 	select {
 	case <-lease.Context().Done():
@@ -162,7 +162,7 @@ func (r *rig) outlasts(lease *locker.Lease, d time.Duration) {
 	require.NoError(r, lease.Err())
 }
 
-func (r *rig) until(what string, done func() bool) {
+func (r *fixture) until(what string, done func() bool) {
 	r.Helper()
 	for !done() {
 		require.NoError(r, r.ctx.Err(), "waiting for %s", what)
@@ -170,17 +170,17 @@ func (r *rig) until(what string, done func() bool) {
 	}
 }
 
-func (r *rig) do(server *servers.Redis, command ...any) {
+func (r *fixture) do(server *servers.Redis, command ...any) {
 	r.Helper()
 	require.NoError(r, server.Admin.Do(r.ctx, command...).Err())
 }
 
-func (r *rig) field(server *servers.Redis, name string) string {
+func (r *fixture) field(server *servers.Redis, name string) string {
 	return server.Admin.HGet(r.ctx, r.hash, name).Val()
 }
 
 // awaitLine waits until the key has this many holders and waiters on the server.
-func (r *rig) awaitLine(server *servers.Redis, holders, waiters int) {
+func (r *fixture) awaitLine(server *servers.Redis, holders, waiters int) {
 	r.Helper()
 	r.until("the line to have its length", func() bool {
 		line := r.field(server, "k:"+key)
@@ -189,21 +189,21 @@ func (r *rig) awaitLine(server *servers.Redis, holders, waiters int) {
 }
 
 // pauseLeft is zero or less if the server grants keys.
-func (r *rig) pauseLeft(server *servers.Redis) time.Duration {
+func (r *fixture) pauseLeft(server *servers.Redis) time.Duration {
 	end, _ := server.Admin.HGet(r.ctx, r.hash, "pause").Int64() // none is 0
 	return time.Until(time.UnixMilli(end))
 }
 
-func (r *rig) subscribers(server *servers.Redis) int64 {
+func (r *fixture) subscribers(server *servers.Redis) int64 {
 	channel := r.hash + ":0"
 	return server.Admin.PubSubNumSub(r.ctx, channel).Val()[channel]
 }
 
-func (r *rig) info(server *servers.Redis, section string) string {
+func (r *fixture) info(server *servers.Redis, section string) string {
 	return server.Admin.Info(r.ctx, section).Val()
 }
 
-func (r *rig) recovered(since time.Time) {
+func (r *fixture) recovered(since time.Time) {
 	r.Helper()
 	r.Logf("recovered in %v", time.Since(since).Round(time.Millisecond))
 }

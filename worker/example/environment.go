@@ -16,8 +16,8 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-// A stage is what the scenes share.
-type stage struct {
+// An environment is what the demos share.
+type environment struct {
 	url, where string
 	store      locker.Store
 	redis      *redis.Client      // the embedded one
@@ -26,16 +26,16 @@ type stage struct {
 	closers    []func() error
 }
 
-// openStage leaves nothing to close after an error.
-func openStage(ctx context.Context, url string) (*stage, error) {
-	s := &stage{url: url}
+// openEnvironment leaves nothing to close after an error.
+func openEnvironment(ctx context.Context, url string) (*environment, error) {
+	s := &environment{url: url}
 	if err := s.open(ctx); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
 }
 
-func (s *stage) open(ctx context.Context) error {
+func (s *environment) open(ctx context.Context) error {
 	addr, err := s.embedRedis()
 	if err != nil {
 		return err
@@ -58,7 +58,7 @@ func (s *stage) open(ctx context.Context) error {
 	return s.claimPrefix(ctx)
 }
 
-func (s *stage) embedRedis() (addr string, err error) {
+func (s *environment) embedRedis() (addr string, err error) {
 	embedded, err := miniredis.Run()
 	if err != nil {
 		return "", err
@@ -89,7 +89,7 @@ func (s *stage) embedRedis() (addr string, err error) {
 
 // claimPrefix takes the first prefix that no other run holds. A random one
 // would do as well, but each run would then leave its schedule's mark behind.
-func (s *stage) claimPrefix(ctx context.Context) error {
+func (s *environment) claimPrefix(ctx context.Context) error {
 	locks, err := s.openLocker(ctx)
 	if err != nil {
 		return err
@@ -106,8 +106,8 @@ func (s *stage) claimPrefix(ctx context.Context) error {
 	}
 }
 
-// openLocker returns a Locker that is closed with the stage.
-func (s *stage) openLocker(ctx context.Context) (*locker.Locker, error) {
+// openLocker returns a Locker that is closed with the environment.
+func (s *environment) openLocker(ctx context.Context) (*locker.Locker, error) {
 	locks, err := locker.Open(ctx, s.store)
 	if err == nil {
 		s.closers = append(s.closers, locks.Close)
@@ -115,7 +115,7 @@ func (s *stage) openLocker(ctx context.Context) (*locker.Locker, error) {
 	return locks, err
 }
 
-func (s *stage) close() (err error) {
+func (s *environment) close() (err error) {
 	for _, closer := range slices.Backward(s.closers) {
 		err = errors.Join(err, closer())
 	}

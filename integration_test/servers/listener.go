@@ -7,8 +7,8 @@ import (
 	"syscall"
 )
 
-// door is a listener that can be shut and opened again on the same address.
-type door struct {
+// reopenableListener is a listener that can be shut and opened again on the same address.
+type reopenableListener struct {
 	addr  string
 	admit func(*net.TCPConn)
 
@@ -17,7 +17,7 @@ type door struct {
 	accepting sync.WaitGroup
 }
 
-func (d *door) open() error {
+func (d *reopenableListener) open() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.listener != nil {
@@ -51,7 +51,7 @@ func (d *door) open() error {
 }
 
 // shut returns after the last call of admit.
-func (d *door) shut() {
+func (d *reopenableListener) shut() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.listener != nil {
