@@ -2,7 +2,9 @@ package asynqtest
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"strconv"
 	"sync/atomic"
@@ -38,11 +40,7 @@ func measureGrowth(b *testing.B, f *fleet, keys, each int, ordered bool) {
 		_, err := enqueue(b.Context(), asynq.NewTask(strconv.Itoa(i%keys), nil), asynq.Queue(f.queue), asynq.MaxRetry(0))
 		return err
 	})
-	holder, leases := f.open(), make([]*locker.Lease, keys)
-	inParallel(b, keys, func(i int) (err error) {
-		leases[i], err = holder.Lock(b.Context(), strconv.Itoa(i))
-		return err
-	})
+	release := f.holdKeys(b, keys)
 
 	var ran atomic.Int64
 	handler := asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
@@ -60,7 +58,7 @@ func measureGrowth(b *testing.B, f *fleet, keys, each int, ordered bool) {
 	b.ReportMetric((memoryInUse()-before)/2/(1<<20), "MiB/server")
 
 	began = time.Now()
-	inParallel(b, keys, func(i int) error { return leases[i].Unlock() })
+	release()
 	awaitProgress(b, func() int { return tasks - int(ran.Load()) })
 	b.ReportMetric(time.Since(began).Seconds(), "drain-s")
 	b.ReportMetric(float64(time.Since(began).Microseconds())/float64(tasks), "µs/task")
@@ -68,6 +66,28 @@ func measureGrowth(b *testing.B, f *fleet, keys, each int, ordered bool) {
 	f.awaitEmptyQueue()
 	require.EqualValues(b, tasks, ran.Load())
 	require.Zero(b, f.stats().FailedTotal)
+}
+
+// holdKeys takes the keys "0" to n-1 for an hour, without a Locker. One would renew
+// them every two seconds, and for 100,000 keys that alone keeps a Redis busy.
+func (f *fleet) holdKeys(b *testing.B, n int) (release func()) {
+	session, err := f.spec.Store(b).Open(b.Context(), locker.SessionConfig{
+		ID: rand.Text()[:16], Holder: "benchmark", TTL: time.Hour, Timeout: waitTimeout, Logger: slog.Default(),
+		Admit: func(locker.ClaimID, int64) {}, Recheck: func() {},
+	})
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, session.Close()) })
+	claim := func(i int) locker.Claim {
+		return locker.Claim{ID: locker.ClaimID(i + 1), Key: strconv.Itoa(i), Limit: 1}
+	}
+	inParallel(b, n, func(i int) error {
+		answer, err := session.Try(b.Context(), claim(i))
+		if err == nil && answer.Standing != locker.Held {
+			return fmt.Errorf("the key %d is not free", i)
+		}
+		return err
+	})
+	return func() { inParallel(b, n, func(i int) error { return session.Release(b.Context(), claim(i)) }) }
 }
 
 func inParallel(tb testing.TB, n int, call func(i int) error) {
