@@ -106,7 +106,11 @@ func (h *handshake) Read(p []byte) (int, error) {
 			return 0, zk.ErrUnknown
 		}
 	}
-	if len(h.reply) < replyHead || binary.BigEndian.Uint64(h.reply[12:]) == 0 { // a session ID of 0 means that it has expired
+	if len(h.reply) < replyHead {
+		return n, err
+	}
+	id := binary.BigEndian.Uint64(h.reply[12:])
+	if id == 0 { // the session has expired, as the client will see
 		return n, err
 	}
 	timeout := time.Duration(int32(binary.BigEndian.Uint32(h.reply[8:]))) * time.Millisecond
@@ -115,6 +119,11 @@ func (h *handshake) Read(p []byte) (int, error) {
 	}
 	h.session.mu.Lock()
 	defer h.session.mu.Unlock()
+	if h.session.id != 0 && id != h.session.id { // ClickHouse Keeper starts a new session where ZooKeeper resumes one
+		h.session.expired = true
+		return 0, zk.ErrSessionExpired
+	}
+	h.session.id = id
 	h.session.grant(timeout, h.sent)
 	return n, err
 }

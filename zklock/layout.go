@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -37,6 +38,27 @@ func (l layout) key(key string) string { return l.locks + "/" + escape(key) }
 // was made, in microseconds. Zxids start again on an ensemble that has lost its
 // data, and resources would refuse every new holder.
 func fenceBase(locks *zk.Stat) int64 { return locks.Ctime * 1000 }
+
+// checkOwnership refuses a root in which another application has nodes of our
+// names. The format node is made before the others, so it is read after them.
+func (l layout) checkOwnership(ctx context.Context, z *zkSession) error {
+	for _, name := range []string{l.locks, l.marks} {
+		data, _, err := z.get(ctx, name)
+		if errors.Is(err, zk.ErrNoNode) {
+			continue
+		}
+		if err == nil {
+			_, _, err = z.get(ctx, l.format)
+		}
+		if len(data) > 0 || errors.Is(err, zk.ErrNoNode) {
+			return fmt.Errorf("%w: the node %q is not joblock's; use another root, such as %q", locker.ErrRefused, name, path.Dir(name)+"/joblock")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // ensure creates what is missing, and checks the stored format.
 func (l layout) ensure(ctx context.Context, z *zkSession) error {
@@ -85,6 +107,12 @@ func escape(key string) string {
 		}
 	}
 	return string(name)
+}
+
+// isEscaped reports whether name is what escape makes of some key.
+func isEscaped(name string) bool {
+	key, err := url.PathUnescape(name)
+	return err == nil && escape(key) == name
 }
 
 // A place is a claim's node, named session.claim-limit-sequence.

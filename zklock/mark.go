@@ -54,7 +54,7 @@ func (s *session) mark(ctx context.Context, z *zkSession, name string, raiseTo t
 		}
 		if exists {
 			_, err = z.set(ctx, name, raised, stat.Version)
-		} else {
+		} else if err = s.layout.ensure(ctx, z); err == nil { // the root may have been deleted
 			err = s.layout.create(ctx, z, name, raised)
 		}
 		if !errors.Is(err, zk.ErrBadVersion) && !errors.Is(err, zk.ErrNodeExists) && !errors.Is(err, zk.ErrNoNode) {

@@ -53,6 +53,9 @@ func openSession(ctx context.Context, store *Store, addrs []string, root string,
 
 	z, err := s.currentZKSession()
 	if err == nil {
+		err = s.layout.checkOwnership(ctx, z)
+	}
+	if err == nil {
 		err = s.prepare(ctx, z)
 	}
 	if err != nil {

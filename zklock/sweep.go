@@ -21,6 +21,7 @@ func (s *session) sweep(ctx context.Context) (pause time.Duration) {
 		return sweepEvery
 	}
 	names, _ := z.children(ctx, s.layout.locks) // the heartbeat reports a server's trouble
+	names = slices.DeleteFunc(names, func(name string) bool { return !isEscaped(name) })
 	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 	for page := range slices.Chunk(names, sweepPage) {
 		if s.sweepPage(ctx, z, page)*10 < len(page) {
@@ -35,7 +36,7 @@ func (s *session) sweepPage(ctx context.Context, z *zkSession, names []string) (
 	_ = forEach(names, func(name string) error {
 		name = s.layout.locks + "/" + name
 		_, stat, err := z.get(ctx, name)
-		if err != nil || stat.NumChildren > 0 {
+		if err != nil || stat.NumChildren > 0 || stat.DataLength > 0 || stat.EphemeralOwner != 0 { // a key's node is persistent and has no data
 			return err
 		}
 		count.Add(1)

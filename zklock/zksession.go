@@ -30,7 +30,8 @@ type zkSession struct {
 	authed bool
 
 	mu           sync.Mutex
-	next         int // index into addrs
+	id           uint64 // 0 until the first handshake
+	next         int    // index into addrs
 	socket       net.Conn
 	connected    bool
 	changed      chan struct{} // closed and replaced when connected or failures changes
