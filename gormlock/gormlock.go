@@ -56,11 +56,12 @@ func (s *Store) Kind() string { return "mysql" }
 func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Session, error) {
 	pool, tables, err := s.resolve()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", locker.ErrRefused, err)
 	}
 	stats := pool.Stats()
 	if size := stats.MaxOpenConnections; size > 0 && size <= keptConns {
-		return nil, fmt.Errorf("the pool is limited to %d connections, and a Locker keeps %d to itself; raise SetMaxOpenConns to %d or more", size, keptConns, keptConns+1)
+		return nil, fmt.Errorf("%w: the pool is limited to %d connections, and a Locker keeps %d to itself; raise SetMaxOpenConns to %d or more",
+			locker.ErrRefused, size, keptConns, keptConns+1)
 	}
 	maintenance, workerConn := newPinnedConn(pool, tables), newPinnedConn(pool, tables)
 	err = maintenance.do(ctx, func(c conn) error {

@@ -6,8 +6,9 @@ import (
 )
 
 // An Observer is told what a Locker does. Observe is called from many
-// goroutines, in the path of the work, so it must be quick. The context has
-// the values of the caller's, and may have ended.
+// goroutines, and should be quick: the work waits for it, for half a second at
+// most. A panic in it is logged. The context has the values of the caller's, and
+// may have ended.
 type Observer interface {
 	Observe(ctx context.Context, e Event)
 }

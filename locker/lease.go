@@ -35,11 +35,16 @@ type Lease struct {
 
 func (c *claim) newLeaseLocked(r *request, since time.Time) *Lease {
 	lease := &Lease{locker: c.locker, claim: c, request: r, fence: c.fence<<handOverBits | c.handOvers, since: since}
-	if r.Hold > 0 {
-		lease.timer = time.AfterFunc(r.Hold, func() { lease.end(ErrHeldTooLong) })
-	}
+	lease.limitHoldLocked(r.Hold)
 	c.lease = lease
 	return lease
+}
+
+// limitHoldLocked applies [HoldAtMost] from now on. Zero is no limit.
+func (l *Lease) limitHoldLocked(d time.Duration) {
+	if d > 0 && l.isLiveLocked() {
+		l.timer = time.AfterFunc(d, func() { l.end(ErrHeldTooLong) })
+	}
 }
 
 // Key returns the key that the lease is on.

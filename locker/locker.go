@@ -2,8 +2,6 @@ package locker
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -13,20 +11,16 @@ import (
 	"github.com/joblock/joblock/internal/timing"
 )
 
-// openTimeout bounds Open against a server that accepts and never answers.
-const openTimeout = 5 * time.Second
-
-var errOpenTimeout = fmt.Errorf("gave up after %v; check the address, and that it is this kind of server", openTimeout)
-
 // A Locker takes leases on keys in one [Store]. It is safe for concurrent use,
 // and a process needs only one.
 type Locker struct {
-	id       string
-	kind     string
-	session  Session
-	logger   *slog.Logger
-	observer Observer
-	timeout  time.Duration // for one call to the store
+	id          string
+	kind        string
+	session     Session
+	givenLogger *slog.Logger
+	logger      *slog.Logger // this and observer never block for long, nor panic
+	observer    Observer
+	timeout     time.Duration // for one call to the store
 
 	tryTimeouts     *timing.Timeouts // Close ends these at once
 	releaseTimeouts *timing.Timeouts
@@ -34,8 +28,8 @@ type Locker struct {
 	lastStoreError  atomic.Pointer[error]
 
 	renewNow     chan struct{}
-	renewing     sync.Mutex // one Renew at a time
-	renewer      sync.WaitGroup
+	renewing     sync.Mutex     // one Renew at a time
+	renewer      sync.WaitGroup // the loop that renews, and its reports
 	stopRenewing context.CancelFunc
 
 	open       context.Context // ends, under mu, when Close begins
@@ -54,62 +48,12 @@ type Locker struct {
 	nextDeadline  time.Time // when deadlineTimer fires; zero if it is not set
 }
 
-// Open connects to store. ctx bounds only the opening, which fails rather than
-// waits if the store is away. After an error there is nothing to close.
-func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
-	if store == nil {
-		return nil, errors.New("joblock: Open: the store is nil")
-	}
-	cfg, err := newConfig(opts)
-	if err != nil {
-		return nil, err
-	}
-	l := &Locker{
-		id:       rand.Text()[:16],
-		kind:     store.Kind(),
-		logger:   cfg.logger,
-		observer: cfg.observer,
-		timeout:  min(max(cfg.ttl/5, time.Second), 5*time.Second),
-		renewNow: make(chan struct{}, 1),
-		drained:  make(chan struct{}),
-		queues:   map[string]*queue{},
-		claims:   map[ClaimID]*claim{},
-	}
-	l.open, l.beginClose = context.WithCancel(context.Background())
-	l.tryTimeouts = timing.NewTimeouts(l.open, l.timeout)
-	l.releaseTimeouts = timing.NewTimeouts(context.Background(), l.timeout)
-	l.close = sync.OnceValue(l.shutDown)
-
-	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, errOpenTimeout)
-	defer cancel()
-	l.session, err = store.Open(ctx, SessionConfig{
-		ID: l.id, Holder: cfg.holder, TTL: cfg.ttl, Timeout: l.timeout, Logger: l.logger,
-		Admit: l.admit, Recheck: func() { signal(l.renewNow) },
-	})
-	if err != nil && errors.Is(context.Cause(ctx), errOpenTimeout) {
-		err = fmt.Errorf("%w: %w", errOpenTimeout, err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("joblock: open %s store: %w", l.kind, err)
-	}
-	first, err := l.session.Renew(ctx, nil)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("joblock: open %s store: %w", l.kind, err), l.session.Close())
-	}
-	l.ttl.Store(int64(first.TTL))
-	l.deadlineTimer = time.AfterFunc(MaxTTL, l.checkDeadlines)
-	renewing, stopRenewing := context.WithCancel(context.Background())
-	l.stopRenewing = stopRenewing
-	l.renewer.Go(func() { l.keepRenewing(renewing, first.interval()) })
-	return l, nil
-}
-
 // TTL returns the lease time that the store grants. ZooKeeper may grant
 // another than [WithTTL] asked for.
 func (l *Locker) TTL() time.Duration { return time.Duration(l.ttl.Load()) }
 
 // Logger returns the logger that [WithLogger] set.
-func (l *Locker) Logger() *slog.Logger { return l.logger }
+func (l *Locker) Logger() *slog.Logger { return l.givenLogger }
 
 // Close fails waiters and cancels holders with [ErrClosed], then waits up to
 // one lease time for the holders to unlock, and frees the keys of those that

@@ -34,7 +34,8 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 	for again := true; again; {
 		again = false
 		r := newRequest(ctx, key, opts)
-		r.Limit = 1
+		hold := r.Hold // is for the job alone: were it to cut short the reading of the mark, no attempt might get further
+		r.Limit, r.Hold = 1, 0
 		err = withLease(r, l.acquire, func(job context.Context, lease *Lease) error {
 			mark, now, err := l.callMark(job, key, time.Time{}, !r.Bounded)
 			switch {
@@ -51,6 +52,9 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 				again = true
 				return lease.Err()
 			}
+			l.mu.Lock()
+			lease.limitHoldLocked(hold)
+			l.mu.Unlock()
 			ran = true
 			return lease.runTick(job, tick, fn)
 		})

@@ -200,3 +200,16 @@ func TestOnceLeavesATickThatWasNotRunToTheNextCaller(t *testing.T) {
 		assert.True(f, ran)
 	})
 }
+
+func TestOnceRunsItsJobThoughHoldAtMostIsShorterThanARoundTrip(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		f.a.link.fail(slowReply(10*time.Millisecond), opMark)
+		ran, err := f.a.Once(f.within(time.Minute), key, time.Now(), func(ctx context.Context) error {
+			<-ctx.Done()
+			return nil
+		}, locker.HoldAtMost(time.Millisecond))
+		assert.True(f, ran)
+		assert.ErrorIs(f, err, locker.ErrHeldTooLong)
+		assert.Len(f, f.a.saw(locker.EventGrant), 1)
+	})
+}

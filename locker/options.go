@@ -27,10 +27,11 @@ const DefaultTTL = 10 * time.Second
 type Option func(*config)
 
 type config struct {
-	ttl      time.Duration
-	holder   string
-	logger   *slog.Logger
-	observer Observer
+	ttl          time.Duration
+	holder       string
+	logger       *slog.Logger
+	observer     Observer
+	waitForStore bool
 }
 
 // WithTTL sets the lease time: how long a dead holder keeps its key. It does
@@ -47,6 +48,11 @@ func WithLogger(l *slog.Logger) Option { return func(c *config) { c.logger = l }
 
 // WithObserver has o told of every [Event].
 func WithObserver(o Observer) Option { return func(c *config) { c.observer = o } }
+
+// WaitForStore has [Open] try until its context ends, for a worker that may start
+// before its store. A mistake that waiting cannot mend, such as a wrong password,
+// option or certificate, still fails at once.
+func WaitForStore() Option { return func(c *config) { c.waitForStore = true } }
 
 func newConfig(opts []Option) (config, error) {
 	host, _ := os.Hostname() // only a label
@@ -89,6 +95,7 @@ func SkipIfBusy() LockOption {
 
 // HoldAtMost ends the lease after d with [ErrHeldTooLong], for jobs that may
 // hang. The key is freed when the holder unlocks, or one lease time later.
+// Under [Locker.Once], d counts from the start of the job.
 func HoldAtMost(d time.Duration) LockOption {
 	return func(s *lockopt.Settings) {
 		s.Hold = d

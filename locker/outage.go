@@ -17,16 +17,14 @@ func (l *Locker) StoreErr() error {
 
 // storeFailed logs an outage once, and not once for each call.
 func (l *Locker) storeFailed(ctx context.Context, key string, err error) {
-	if l.lastStoreError.Swap(&err) == nil {
+	l.reportStoreError(ctx, key, err, l.lastStoreError.Swap(&err) == nil)
+}
+
+func (l *Locker) reportStoreError(ctx context.Context, key string, err error, isFirst bool) {
+	if isFirst {
 		l.logger.WarnContext(ctx, "joblock: a call to the store failed", "store", l.kind, "error", err)
 	}
 	l.Observe(ctx, Event{Kind: EventStoreError, Key: key, Err: err})
-}
-
-func (l *Locker) storeAnswered() {
-	if l.lastStoreError.Swap(nil) != nil {
-		l.logger.Info("joblock: the store answers again", "store", l.kind)
-	}
 }
 
 // backoff is the pause after a call has failed this many times in a row. Its

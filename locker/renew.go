@@ -19,7 +19,8 @@ func RenewalInterval(ttl time.Duration) time.Duration { return min(ttl/5, 2*time
 
 func (r Renewal) interval() time.Duration { return cmp.Or(r.Next, RenewalInterval(r.TTL)) }
 
-// keepRenewing is the one loop that renews every claim, held or waiting.
+// keepRenewing is the one loop that renews every claim, held or waiting. It leaves
+// logging and observing to other goroutines, so that neither can delay it.
 func (l *Locker) keepRenewing(ctx context.Context, pause time.Duration) {
 	failures := 0
 	for {
@@ -32,11 +33,14 @@ func (l *Locker) keepRenewing(ctx context.Context, pause time.Duration) {
 		next, err := l.renewAll(ctx)
 		if err == nil {
 			failures, pause = 0, time.Until(next)
-			l.storeAnswered()
+			if l.lastStoreError.Swap(nil) != nil {
+				l.renewer.Go(func() { l.logger.Info("joblock: the store answers again", "store", l.kind) })
+			}
 		} else if ctx.Err() == nil {
 			failures++
 			pause = l.backoff(failures)
-			l.storeFailed(ctx, "", err)
+			isFirst := l.lastStoreError.Swap(&err) == nil
+			l.renewer.Go(func() { l.reportStoreError(ctx, "", err, isFirst) })
 		}
 	}
 }
@@ -90,7 +94,7 @@ func (l *Locker) renew(ctx context.Context, claims []*claim) (Renewal, error) {
 	}
 	l.ttl.Store(int64(renewal.TTL))
 	for _, lease := range l.applyRenewal(sent, renewal) {
-		lease.reportLoss()
+		l.renewer.Go(lease.reportLoss)
 	}
 	return renewal, nil
 }

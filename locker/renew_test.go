@@ -81,6 +81,8 @@ func TestABlockedObserverDoesNotDelayTheNotice(t *testing.T) {
 		p.link.fail(lostRequest, opRenew)
 		pass(ttl * 4 / 5)
 		assert.ErrorIs(f, context.Cause(ctx), locker.ErrLost)
+		p.link.heal()
+		pass(time.Minute) // for the observer to return
 	})
 }
 

@@ -55,12 +55,12 @@ func (s *Store) Kind() string { return "redis" }
 // Open is for [locker.Open] to call.
 func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Session, error) {
 	if s.namespace == "" || strings.ContainsAny(s.namespace, "{}") {
-		return nil, fmt.Errorf("WithNamespace(%q): the name must not be empty, nor have braces", s.namespace)
+		return nil, fmt.Errorf("%w: WithNamespace(%q): the name must not be empty, nor have braces", locker.ErrRefused, s.namespace)
 	}
 	hash := "joblock:{" + s.namespace + "}"
 	server, err := newServer(s.client, hash, cfg.Timeout)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", locker.ErrRefused, err)
 	}
 	return openSession(ctx, s, server, cfg)
 }

@@ -50,7 +50,7 @@ func (s *session) updateView(r reply) (suspect bool) {
 	v.mu.Unlock()
 
 	if isNewEpoch && r.pause > 0 {
-		s.cfg.Logger.Warn("joblock: Redis has just started, been promoted or lost data, and may have forgotten running jobs; new locks wait until those have taken their leases up again",
+		s.cfg.Logger.Warn("joblock: Redis has just started, been promoted or lost data, and may have forgotten running jobs; new locks wait until those have taken their leases up again; a server that only tests use can skip this with redislock.Disposable, or ?disposable=true in a URL",
 			"hash", s.server.hash, "pause", r.pause)
 	}
 	if isNewEpoch && !isFirst {

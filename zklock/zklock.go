@@ -68,15 +68,15 @@ func (s *Store) Kind() string { return "zookeeper" }
 // Open is for [locker.Open] to call.
 func (s *Store) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Session, error) {
 	addrs, err := addresses(s.servers)
-	if err != nil {
-		return nil, err
-	}
 	root := path.Clean(s.root)
-	if !path.IsAbs(root) || root == "/" {
-		return nil, fmt.Errorf("WithRoot(%q): want a path below the top, such as /joblock", s.root)
+	switch {
+	case !path.IsAbs(root) || root == "/":
+		err = fmt.Errorf("WithRoot(%q): want a path below the top, such as /joblock", s.root)
+	case s.dialer == nil:
+		err = errors.New("WithDialer: the dialer is nil")
 	}
-	if s.dialer == nil {
-		return nil, errors.New("WithDialer: the dialer is nil")
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", locker.ErrRefused, err)
 	}
 	return openSession(ctx, s, addrs, root, cfg)
 }
