@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"slices"
 	"strconv"
@@ -25,6 +26,7 @@ type job struct {
 	key, path   string
 	args        []string
 	options     []locker.LockOption
+	waitUntil   time.Time // zero to wait for ever
 	tick        time.Time // zero without --every
 	hold        time.Duration
 	skip, quiet bool
@@ -71,6 +73,9 @@ func (j *job) run(ctx context.Context, c *connection) error {
 		started, result, lost = true, j.outcome(exit, err), lease.Err()
 		return result
 	}
+	if !j.waitUntil.IsZero() {
+		j.options = append(j.options, locker.WaitAtMost(max(time.Until(j.waitUntil), 0)))
+	}
 	var err error
 	if j.tick.IsZero() {
 		err = c.Do(ctx, j.key, body, j.options...)
@@ -99,9 +104,10 @@ func (j *job) command(c *connection, lease *locker.Lease) group.Command {
 	// An outer run's variables must not show through.
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		name, _, _ := strings.Cut(v, "=")
-		return name == "JOBLOCK_KEY" || name == "JOBLOCK_FENCE" || name == "JOBLOCK_TICK"
+		return name == "JOBLOCK_KEY" || name == "JOBLOCK_FENCE" || name == "JOBLOCK_TICK" || name == heldVariable
 	})
 	env = append(env, "JOBLOCK_KEY="+j.key, "JOBLOCK_FENCE="+strconv.FormatInt(lease.Fence(), 10))
+	env = append(env, heldVariable+"="+strings.Join(append(outerLeases(), leaseName(j.key, lease.Fence())), " "))
 	if !j.tick.IsZero() {
 		env = append(env, "JOBLOCK_TICK="+timestamp(j.tick))
 	}
@@ -127,7 +133,16 @@ func (j *job) outcome(exit group.Exit, err error) error {
 	return nil
 }
 
-// announce says whom the job is waiting for, unless that is the run that
+// heldVariable lists the leases of all the runs that a command is inside.
+const heldVariable = "JOBLOCK_HELD"
+
+func outerLeases() []string { return strings.Fields(os.Getenv(heldVariable)) }
+
+func leaseName(key string, fence int64) string {
+	return url.QueryEscape(key) + "=" + strconv.FormatInt(fence, 10)
+}
+
+// announce says whom the job is waiting for, unless that is a run that
 // started this one, which would never let go.
 func (j *job) announce(waiting context.Context, c *connection, abandon context.CancelCauseFunc) {
 	for delay := announceAfter; timing.Sleep(waiting, delay); delay = min(2*delay, time.Minute) {
@@ -136,8 +151,7 @@ func (j *job) announce(waiting context.Context, c *connection, abandon context.C
 			continue
 		}
 		outer := leases[0]
-		if outer.Limit == 1 && outer.Waiting > 0 && j.key == os.Getenv("JOBLOCK_KEY") &&
-			strconv.FormatInt(outer.Fence, 10) == os.Getenv("JOBLOCK_FENCE") {
+		if outer.Limit == 1 && outer.Waiting > 0 && slices.Contains(outerLeases(), leaseName(j.key, outer.Fence)) {
 			abandon(fmt.Errorf("%s is held by the 'joblock run' that started this one", shown(j.key)))
 		} else {
 			j.note("waiting for %s, %s", shown(j.key), heldBy(leases))

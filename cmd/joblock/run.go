@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +18,9 @@ import (
 )
 
 const runSyntax = "run takes one key, then --, then the command"
+
+// leastWaitForStore leaves a run with a short --wait the time to connect.
+const leastWaitForStore = 5 * time.Second
 
 type runFlags struct {
 	noWait, skip, quiet    bool
@@ -62,7 +66,7 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
 			if err != nil {
 				return err
 			}
-			c, err := s.connect(cmd.Context(), f.lockerOptions()...)
+			c, err := f.connect(cmd.Context(), s, j)
 			if err != nil {
 				return err
 			}
@@ -81,6 +85,7 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
 	flags.Var((*duration)(&f.ttl), "ttl", "the lease time: how long a dead host keeps the key")
 	flags.StringVar(&f.holder, "holder", "", "the `label` that others see (default host:pid)")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print errors only")
+	flags.VarPF(&helpFlag{flags: flags}, "help", "h", "help for run").NoOptDefVal = "true"
 	return cmd
 }
 
@@ -114,7 +119,7 @@ func (f *runFlags) newJob(cmd *cobra.Command, key string, command []string) (*jo
 	}
 	j := &job{key: key, args: command, hold: f.hold, skip: f.skip, quiet: f.quiet, options: []locker.LockOption{locker.Limit(f.limit)}}
 	if f.noWait || f.skip || cmd.Flags().Changed("wait") {
-		j.options = append(j.options, locker.WaitAtMost(f.wait))
+		j.waitUntil = time.Now().Add(f.wait)
 	}
 	if f.every > 0 {
 		j.tick = tickAt(time.Now(), f.every)
@@ -135,7 +140,8 @@ func (f *runFlags) newJob(cmd *cobra.Command, key string, command []string) (*jo
 	return nil, failure{code: exitCannotRun, err: err}
 }
 
-func (f *runFlags) lockerOptions() []locker.Option {
+// connect waits for the store if the job may wait for its key.
+func (f *runFlags) connect(ctx context.Context, s *store, j *job) (*connection, error) {
 	opts := []locker.Option{locker.WithTTL(f.ttl)}
 	if f.holder != "" {
 		opts = append(opts, locker.WithHolder(f.holder))
@@ -143,5 +149,13 @@ func (f *runFlags) lockerOptions() []locker.Option {
 	if f.quiet {
 		opts = append(opts, locker.WithLogger(slog.New(slog.DiscardHandler)))
 	}
-	return opts
+	if j.waitUntil.IsZero() || f.wait > 0 {
+		opts = append(opts, locker.WaitForStore())
+	}
+	if f.wait > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(f.wait, leastWaitForStore))
+		defer cancel()
+	}
+	return s.connect(ctx, opts...)
 }

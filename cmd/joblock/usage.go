@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/joblock/joblock/internal/storeurl"
 )
 
 // cobra's own errors quote the argument at fault, which may be a misplaced URL
@@ -68,6 +70,36 @@ func argumentCount(least, most int) cobra.PositionalArgs {
 		return nil
 	}
 }
+
+// refuseURLAsKey keeps a password out of the store and out of messages about the key.
+func refuseURLAsKey(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 && storeurl.HasCredentials(args[0]) && cmd.Name() != cobra.ShellCompRequestCmd {
+		return usageError(cmd, "the key is a store's URL, which goes after --store")
+	}
+	return nil
+}
+
+// A helpFlag is run's -h. With the -- forgotten it is more likely the command's, as in
+// "run key mysqldump -h db". It then reads as false, so that the mistake is reported.
+type helpFlag struct {
+	flags *pflag.FlagSet
+	given bool
+}
+
+func (h *helpFlag) Set(s string) (err error) {
+	h.given, err = strconv.ParseBool(s)
+	return err
+}
+
+func (h *helpFlag) String() string {
+	dashIsMissing := h.flags.NArg() > 1 && h.flags.ArgsLenAtDash() != 1
+	return strconv.FormatBool(h.given && !dashIsMissing)
+}
+
+func (*helpFlag) Type() string { return "bool" }
+
+// IsBoolFlag keeps a value out of the flag's line in the help.
+func (*helpFlag) IsBoolFlag() bool { return true }
 
 // A duration is a flag that also takes days, and bare seconds as flock does.
 type duration time.Duration

@@ -33,6 +33,31 @@ func TestAStoreThatIsDownIsBrokenEvenWhenSkipping(t *testing.T) {
 	})
 }
 
+func TestARunThatMayWaitWaitsForTheStoreToo(t *testing.T) {
+	onEachStore(t, func(t *testing.T, f *fleet) {
+		proxy := servers.NewProxy(t, f.addr)
+		proxy.Refuse()
+		url := f.with(password, proxy.Addr)
+		assert.Contains(t, f.run("echo ran", "--wait", "1s", "--store", url).exits(exitBroken).stderr.String(), "refused")
+
+		runs := []*process{f.run("echo ran", "--store", url), f.run("echo ran", "--wait", "5m", "--store", url)}
+		for _, run := range runs {
+			run.stderr.await(t, "waiting for the store")
+		}
+		proxy.Heal()
+		for _, run := range runs {
+			assert.Equal(t, "ran\n", run.exits(0).stdout.String())
+		}
+	})
+}
+
+func TestRunGivesHelpWhenItIsMeant(t *testing.T) {
+	f := newFleet(t, redisStore)
+	for _, line := range []string{"run -h", "run job --help", "run -h job -- echo ran", "help run"} {
+		assert.Contains(t, f.start(strings.Fields(line)...).exits(0).stdout.String(), "Usage:", line)
+	}
+}
+
 func TestAMistakeOnTheCommandLineGetsOneLine(t *testing.T) {
 	f := newFleet(t, redisStore)
 	for line, cause := range map[string]string{
@@ -50,6 +75,10 @@ func TestAMistakeOnTheCommandLineGetsOneLine(t *testing.T) {
 		"list --store URL&ca=gone.pem":          "gone.pem",
 		"run job echo ran":                      "then --",
 		"run job echo -e ran":                   "then --",
+		"run job mysqldump -h db app":           "then --",
+		"run URL -- echo ran":                   "goes after --store",
+		"revoke URL":                            "goes after --store",
+		"list URL":                              "goes after --store",
 		"run URL job -- echo ran":               "one key",
 		"run --wait URL job -- echo ran":        "--wait takes a time",
 		"run --limit 0 job -- echo ran":         "--limit must be",

@@ -120,7 +120,7 @@ func TestASignalledWaiterLeavesTheLineWithoutRunning(t *testing.T) {
 
 func TestARunInsideARunOnTheSameKeyFailsInsteadOfHanging(t *testing.T) {
 	f := newFleet(t, redisStore)
-	p := f.run("joblock run other -- echo other; joblock run job -- echo same").exits(exitUsage)
+	p := f.run("joblock run other -- sh -c 'echo other; joblock run job -- echo same'").exits(exitUsage)
 	assert.Equal(t, "other\n", p.stdout.String())
 	assert.Contains(t, p.stderr.String(), "that started this one")
 }

@@ -23,6 +23,8 @@ func parseMySQL(p *parts) (opener, error) {
 		return nil, errors.New("mysql:// takes one host: the primary")
 	case p.path == "" || strings.Contains(p.path, "/"):
 		return nil, errors.New("the path must name one database, as in mysql://user:password@host/database")
+	case strings.Contains(p.user, ":") && !p.hasPassword: // the server's refusal would quote it all
+		return nil, errors.New("write the : between user and password as it is, not as %3A")
 	case p.options.take("strict") != "": // the driver panics on it
 		return nil, errors.New("unknown option strict")
 	}

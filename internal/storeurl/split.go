@@ -33,8 +33,8 @@ var (
 	hostName     = regexp.MustCompile(`^[\w.-]+$`)
 
 	// pastTheHost matches "credentials" that may as well be a host and a path
-	// or options, in which the last @ then lies.
-	pastTheHost = regexp.MustCompile(`(?s)^[^:]*[/?]|^[^:]+:\d{1,5}/|\?.*=`)
+	// or options, or a list of URLs, in which the last @ then lies.
+	pastTheHost = regexp.MustCompile(`(?s)^[^:]*[/?]|^[^:]+:\d{1,5}/|\?.*=|,\s*[\w+]+://`)
 )
 
 // split repeats nothing of raw in its errors but the scheme.
@@ -74,6 +74,9 @@ func split(raw string) (*parts, error) {
 	if err != nil {
 		return nil, err
 	}
+	if strings.Contains(path, ",") || strings.Contains(rest, "://") {
+		return nil, errors.New("write the scheme once, and one path after the last host, as in zk://a,b/root; in a path write a comma as %2C")
+	}
 	if p.path = strings.Trim(unescape(path), "/"); !printable(p.path) {
 		return nil, errors.New("the path has a character that cannot be printed")
 	}
@@ -81,6 +84,16 @@ func split(raw string) (*parts, error) {
 		return nil, errors.New("options must follow a ?")
 	}
 	return p, p.takeOptions(query)
+}
+
+// HasCredentials reports whether text is a store's URL that may hold a password,
+// whether or not it is a valid one.
+func HasCredentials(text string) bool {
+	isURL := strings.Contains(text, "@tcp(") || strings.Contains(text, "@unix(")
+	if prefix := schemePrefix.FindStringSubmatch(strings.Trim(text, ` "'`)); prefix != nil && !isURL {
+		_, isURL = schemes[synonyms.Replace(strings.ToLower(prefix[1]))]
+	}
+	return isURL && (strings.Contains(text, "@") || secretOption.MatchString(text))
 }
 
 // takeHosts returns what follows the hosts.

@@ -18,6 +18,12 @@ type tlsOptions struct {
 
 func takeTLSOptions(p *parts, byScheme bool) (tlsOptions, error) {
 	o := p.options
+	for _, name := range []string{"ssl", "ssl-mode", "ssl_mode", "sslmode", "sslMode", "useSSL", "requireSSL", "sslaccept", "ssl-ca", "ssl_ca"} {
+		if o.take(name) != "" {
+			return tlsOptions{}, errors.New("in place of another client's SSL options, write tls=true, with ca=FILE for a private CA; " +
+				"tls=skip-verify encrypts without checking the server, and no option means no TLS")
+		}
+	}
 	t := tlsOptions{ca: o.take("ca"), cert: o.take("cert"), key: o.take("key"), serverName: o.take("server_name")}
 	implied := byScheme || t != tlsOptions{}
 	mode := cmp.Or(o.take("tls"), strconv.FormatBool(implied))
