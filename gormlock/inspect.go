@@ -73,7 +73,7 @@ func (s *session) Revoke(ctx context.Context, key string) error {
 		if err := c.read(ctx, lines, []string{key}); err != nil {
 			return err
 		}
-		live := slices.DeleteFunc(lines.byKey[key].rows, func(r row) bool { return r.left <= 0 })
+		live := slices.DeleteFunc(lines.byKey[key].rows, func(r row) bool { return r.timeLeft <= 0 })
 		var holders []rowID
 		for _, r := range newLine(live).rows {
 			if r.held {

@@ -18,11 +18,11 @@ func (a rowID) compare(b rowID) int {
 // A row is a claim as it was read.
 type row struct {
 	rowID
-	fence   int64
-	limit   int
-	held    bool
-	revoked bool
-	left    time.Duration // until it expires
+	fence    int64
+	limit    int
+	held     bool
+	revoked  bool
+	timeLeft time.Duration // until it expires
 
 	holder string // for List only
 	since  int64  // likewise; microseconds since 1970

@@ -115,7 +115,7 @@ func (c conn) read(ctx context.Context, lines snapshot, keys []string) error {
 		var r row
 		var micros int64
 		err := rows.Scan(&r.key, &r.claim, &r.fence, &r.limit, &r.revoked, &micros)
-		r.left = time.Duration(min(max(micros, 0), locker.MaxTTL.Microseconds())) * time.Microsecond // a date typed by hand can overflow
+		r.timeLeft = time.Duration(min(max(micros, 0), locker.MaxTTL.Microseconds())) * time.Microsecond // a date typed by hand can overflow
 		byKey[r.key] = append(byKey[r.key], r)
 		return err
 	})

@@ -92,7 +92,7 @@ func (w *batchWorker) insert(ctx context.Context, c conn, claims []*claimState, 
 	for _, claim := range claims {
 		claim.inserting, claim.inserted = false, true
 		if allNew {
-			lines.add(claim.key, []row{{rowID: claim.rowID, fence: fence, limit: claim.limit, left: w.cfg.TTL}})
+			lines.add(claim.key, []row{{rowID: claim.rowID, fence: fence, limit: claim.limit, timeLeft: w.cfg.TTL}})
 		}
 	}
 	return nil
@@ -101,9 +101,9 @@ func (w *batchWorker) insert(ctx context.Context, c conn, claims []*claimState, 
 // answer finishes the try, or says in next what must be done first.
 func (w *batchWorker) answer(try *call, lines snapshot, next *plan) {
 	claim, line := w.claims[try.Req.ID], lines.byKey[try.Req.Key]
-	own, inLine := lines.find(claim.rowID)
-	answer := locker.Answer{Fence: own.fence, Term: locker.Term{Until: lines.requested.Add(own.left), TTL: w.cfg.TTL}}
-	mustExtend := inLine && own.left < w.cfg.TTL/2
+	claimRow, inLine := lines.find(claim.rowID)
+	answer := locker.Answer{Fence: claimRow.fence, Term: locker.Term{Until: lines.requested.Add(claimRow.timeLeft), TTL: w.cfg.TTL}}
+	mustExtend := inLine && claimRow.timeLeft < w.cfg.TTL/2
 	mayJoin := !inLine && (try.Req.Queue || line.Admits(claim.limit))
 	switch {
 	case claim.rejected: // its deletion went unanswered, and may land after a grant
@@ -113,7 +113,7 @@ func (w *batchWorker) answer(try *call, lines snapshot, next *plan) {
 	case mustExtend || mayJoin:
 		next.toInsert = append(next.toInsert, claim)
 		return
-	case own.held:
+	case claimRow.held:
 		answer.Standing = locker.Held
 	case next.deleteExpired(claim.key, line):
 		return
@@ -122,8 +122,8 @@ func (w *batchWorker) answer(try *call, lines snapshot, next *plan) {
 		next.reject(try, claim)
 		return
 	default:
-		soonest := slices.MinFunc(line.rows, func(a, b row) int { return cmp.Compare(a.left, b.left) })
-		answer.Standing, answer.RetryAfter = locker.Waiting, soonest.left+time.Millisecond
+		soonest := slices.MinFunc(line.rows, func(a, b row) int { return cmp.Compare(a.timeLeft, b.timeLeft) })
+		answer.Standing, answer.RetryAfter = locker.Waiting, soonest.timeLeft+time.Millisecond
 		w.startWaiting(claim)
 	}
 	contended := !line.rows[len(line.rows)-1].held
@@ -142,7 +142,7 @@ func (p *plan) deleteExpired(key string, line keyLine) bool {
 	if _, checked := p.hasExpired[key]; !checked {
 		p.hasExpired[key] = false
 		for _, r := range line.rows {
-			if r.left <= 0 {
+			if r.timeLeft <= 0 {
 				p.expired = append(p.expired, r.rowID)
 				p.hasExpired[key] = true
 			}

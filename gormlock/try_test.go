@@ -26,16 +26,16 @@ func TestNoAnswerRestsOnAnExpiredRow(t *testing.T) {
 		w := newBatchWorker(&session{cfg: locker.SessionConfig{ID: "SELF", TTL: time.Second}}, nil)
 		own := w.stateOf(claim)
 
-		rows := []row{{rowID: own.rowID, fence: 100, limit: limit, left: time.Second}}
+		rows := []row{{rowID: own.rowID, fence: 100, limit: limit, timeLeft: time.Second}}
 		var expired []rowID
 		for i, left := range ahead {
-			rows = append(rows, row{rowID: rowID{"key", fmt.Sprint(i)}, fence: int64(i + 1), limit: limit, left: left})
+			rows = append(rows, row{rowID: rowID{"key", fmt.Sprint(i)}, fence: int64(i + 1), limit: limit, timeLeft: left})
 			if left == 0 {
 				expired = append(expired, rows[i+1].rowID)
 			}
 		}
 		if len(expired) == 0 {
-			rows[1].left, expired = 0, []rowID{rows[1].rowID}
+			rows[1].timeLeft, expired = 0, []rowID{rows[1].rowID}
 		}
 		lines := newSnapshot(1)
 		lines.add("key", rapid.Permutation(rows).Draw(t, "order read"))

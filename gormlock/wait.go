@@ -54,10 +54,10 @@ func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done
 	}
 	firstWaiter := len(line.rows)
 	for claim := range waiters.claims {
-		own, inLine := lines.find(claim.rowID)
+		claimRow, inLine := lines.find(claim.rowID)
 		switch {
-		case own.held:
-			w.cfg.Admit(claim.id, own.fence)
+		case claimRow.held:
+			w.cfg.Admit(claim.id, claimRow.fence)
 			claim.admittedAt = time.Now()
 			w.deferred[claim] = true
 			w.stopWaiting(claim)

@@ -48,7 +48,7 @@ type claimState struct {
 
 	hadWakeLock bool      // perhaps on a connection that has since broken
 	wakeLockDue time.Time // zero until it is planned
-	admittedAt  time.Time // zero unless it has waited, and its row does not yet say until when
+	admittedAt  time.Time // when it stopped waiting; zero once that is in its row
 }
 
 // A batchWorker applies batches of calls. Only the batcher's goroutine touches it.
@@ -83,7 +83,7 @@ func (w *batchWorker) stop() {
 	w.conn.close()
 }
 
-// send lets a batch's releases go ahead by themselves, once, if it has tries too.
+// send sends the releases first and delays the tries by one batch, never twice running.
 // Callers that unlock and lock again then join those tries, and in the next
 // batch all share one commit where two groups would have taken turns.
 func (w *batchWorker) send(ctx context.Context, calls []*call) error {

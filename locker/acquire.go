@@ -38,6 +38,8 @@ func newRequest(ctx context.Context, key string, opts []LockOption) *request {
 	return r
 }
 
+func (r *request) doesNotWait() bool { return r.Bounded && r.Wait == 0 }
+
 func (r *request) refuseSkip(method string) {
 	if r.Skip {
 		r.Invalid = fmt.Errorf("joblock: %s cannot skip; in place of SkipIfBusy, use WaitAtMost and test for ErrBusy", method)
@@ -98,7 +100,7 @@ func (l *Locker) acquire(r *request) (*Lease, error) {
 }
 
 func (l *Locker) tryOrWait(r *request) (*Lease, error) {
-	if r.Bounded && r.Wait == 0 {
+	if r.doesNotWait() {
 		return l.tryOnce(r)
 	}
 

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A claimState is a stage in a claim's life. Every transition is in this file,
+// A claimState is a stage in a claim's life. Every change of state is in this file,
 // and docs/internals.md has the diagram.
 type claimState int
 
@@ -13,7 +13,7 @@ const (
 	joining   claimState = iota // not known to be in the store's line
 	waiting                     // in line
 	admitted                    // the store has let it in, and no caller has it yet
-	held                        // a caller has a lease on it
+	leased                      // a caller has a lease on it
 	lost                        // the store may have dropped it; its caller has been told, and has yet to unlock
 	releasing                   // no longer wanted, and perhaps still in the store
 	released
@@ -22,11 +22,11 @@ const (
 // A claim is this process's record of one place in a key's line. Close waits
 // until it is released. The Locker's mu guards the fields that change.
 type claim struct {
-	locker *Locker
-	queue  *queue
-	id     ClaimID
-	limit  int
-	queues bool // it stays in line while the key is busy
+	locker      *Locker
+	queue       *queue
+	id          ClaimID
+	limit       int
+	staysInLine bool // while the key is busy
 
 	state         claimState
 	fence         int64         // 0 while the store is not known to have it
@@ -35,7 +35,7 @@ type claim struct {
 	ttl           time.Duration // of the latest Term
 	done          chan struct{} // closed once it is released
 
-	// Until it is held.
+	// Until it is leased.
 	wake     chan struct{} // tells its goroutine to look at it again
 	retry    *time.Timer   // sends on wake
 	failures int           // of its tries, in a row
@@ -46,13 +46,13 @@ type claim struct {
 	handOvers int64
 }
 
-func (l *Locker) newClaimLocked(q *queue, limit int, queues bool) *claim {
+func (l *Locker) newClaimLocked(q *queue, limit int, staysInLine bool) *claim {
 	l.lastID++
-	c := &claim{locker: l, queue: q, id: l.lastID, limit: limit, queues: queues, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	c := &claim{locker: l, queue: q, id: l.lastID, limit: limit, staysInLine: staysInLine, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	l.claims[c.id] = c
 	l.sessionUsers++
 	q.claims++
-	if queues {
+	if staysInLine {
 		q.pending = append(q.pending, c)
 	}
 	return c
@@ -62,8 +62,8 @@ func (c *claim) isPending() bool { return c.state <= admitted }
 
 // forStoreLocked describes c to the Session.
 func (c *claim) forStoreLocked() Claim {
-	isHeld := c.state == held && time.Now().Before(c.deadline)
-	return Claim{ID: c.id, Key: c.queue.key, Limit: c.limit, Queue: c.queues, Fence: c.fence, Held: isHeld}
+	isHeld := c.state == leased && time.Now().Before(c.deadline)
+	return Claim{ID: c.id, Key: c.queue.key, Limit: c.limit, Queue: c.staysInLine, Fence: c.fence, Held: isHeld}
 }
 
 // moveLocked changes the state, and keeps the queue's lists in step with it.
@@ -74,14 +74,14 @@ func (c *claim) moveLocked(to claimState) {
 	case c.isPending() && to > admitted:
 		q.pending = slices.DeleteFunc(q.pending, isThis)
 		c.cancelRetryLocked()
-	case c.state == held:
+	case c.state == leased:
 		q.holders--
 	case c.state == releasing:
 		q.releasing = slices.DeleteFunc(q.releasing, isThis)
 	}
 	c.state = to
 	switch to {
-	case held:
+	case leased:
 		q.holders++
 	case releasing:
 		q.releasing = append(q.releasing, c)
@@ -129,7 +129,7 @@ func (c *claim) admitLocked(fence int64) {
 
 // holdLocked gives r the first lease on a claim that is ready.
 func (c *claim) holdLocked(r *request) *Lease {
-	c.moveLocked(held)
+	c.moveLocked(leased)
 	c.heldSince = time.Now()
 	c.locker.watchDeadlineLocked(c)
 	return c.newLeaseLocked(r, c.heldSince)

@@ -23,7 +23,7 @@ func (l *Locker) checkDeadlines() {
 		if c.loseIfOverdueLocked() {
 			ended = append(ended, c.lease)
 		}
-		if c.state == held {
+		if c.state == leased {
 			l.watchDeadlineLocked(c)
 		}
 	}
@@ -48,7 +48,7 @@ func (l *Locker) checkDeadline(c *claim) {
 // loseIfOverdueLocked reports whether it has ended the lease on c, for want of a
 // renewal in time.
 func (c *claim) loseIfOverdueLocked() bool {
-	if c.state != held || time.Until(c.deadline) > 0 {
+	if c.state != leased || time.Until(c.deadline) > 0 {
 		return false
 	}
 	cause := fmt.Errorf("%w: not renewed in time", ErrLost)

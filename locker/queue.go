@@ -4,15 +4,15 @@ import "container/list"
 
 // A queue is all that this process has on one key. Its callers wait in memory,
 // in order. Its pending claims stand for them in the store's line, one for each
-// place that could be theirs: so, one for an exclusive key. A claim that the
+// of them that could hold the key now if no other process did. A claim that the
 // store admits goes to the first caller, whichever caller it was made for.
 //
 // The Locker's mu guards it.
 type queue struct {
 	key       string
 	requests  list.List // of *request
-	pending   []*claim  // that queue in the store; oldest first
-	holders   int       // claims that are held
+	pending   []*claim  // those that stay in line; oldest first
+	holders   int       // claims that are leased
 	releasing []*claim
 	claims    int   // in any state but released
 	lastErr   error // of the pending claims' latest try

@@ -117,13 +117,13 @@ func (l *Locker) applyRenewal(sent []Claim, renewal Renewal) (ended []*Lease) {
 			signal(c.wake)
 		case !gone:
 			c.extendLocked(renewal.Term)
-			if c.state == held {
+			if c.state == leased {
 				l.watchDeadlineLocked(c)
 			}
 			if !c.isPending() && slices.Contains(renewal.Revoked, c.id) {
 				wasLive = c.lease.endLocked(ErrRevoked)
 			}
-		case c.state == held && !was.Held:
+		case c.state == leased && !was.Held:
 			// It was granted while this renewal was under way. A store that
 			// restores forgotten holders, but not waiters, must be asked again.
 			signal(l.renewNow)

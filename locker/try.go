@@ -50,7 +50,7 @@ func (l *Locker) pursue(c *claim) {
 	}
 }
 
-// tryInLine makes one try for a claim that queues, and reports whether a caller
+// tryInLine makes one try for a claim that stays in line, and reports whether a caller
 // now has it. If not, the claim is woken when it is time for the next.
 func (l *Locker) tryInLine(ctx context.Context, c *claim) (granted bool) {
 	answer, err := l.try(ctx, c)
@@ -67,7 +67,7 @@ func (l *Locker) tryInLine(ctx context.Context, c *claim) (granted bool) {
 		return true
 	}
 	retryAfter := answer.RetryAfter            // zero for no try until it is woken
-	if err != nil || answer.Standing == Held { // the latter has become too old to use
+	if err != nil || answer.Standing == Held { // Held here has too little of its term left to be used
 		c.failures++
 		retryAfter = l.backoff(c.failures)
 	} else {
@@ -99,7 +99,7 @@ func (l *Locker) admit(id ClaimID, fence int64) {
 	}
 }
 
-// tryOnce asks for the key on the caller's goroutine, with a claim that does not queue.
+// tryOnce asks for the key on the caller's goroutine, with a claim that does not stay in line.
 func (l *Locker) tryOnce(r *request) (*Lease, error) {
 	c, earlier, err := l.newLoneClaim(r)
 	if err != nil {
@@ -150,10 +150,10 @@ func (l *Locker) tryUntilSure(r *request, c *claim, earlier []*claim) error {
 	lateGrantsUntil := time.Now().Add(l.timeout)
 	for {
 		answer, err := l.try(r.ctx, c)
-		var pause time.Duration
+		var delay time.Duration
 		switch {
 		case errors.Is(err, errLateGrant) && time.Now().Before(lateGrantsUntil):
-			pause = l.backoff(3)
+			delay = l.backoff(3)
 		case err != nil && r.ctx.Err() != nil:
 			return contextError(r, l.StoreErr())
 		case err != nil:
@@ -161,8 +161,8 @@ func (l *Locker) tryUntilSure(r *request, c *claim, earlier []*claim) error {
 		case answer.Standing == Held:
 			return nil
 		case answer.Standing == Paused:
-			pause = answer.RetryAfter
-			lateGrantsUntil = time.Now().Add(pause + l.timeout)
+			delay = answer.RetryAfter
+			lateGrantsUntil = time.Now().Add(delay + l.timeout)
 		case len(earlier) == 0:
 			return keyError(r.key, ErrBusy)
 		case awaitReleased(r.ctx, earlier, 2*l.timeout): // they may be all that made it busy
@@ -171,7 +171,7 @@ func (l *Locker) tryUntilSure(r *request, c *claim, earlier []*claim) error {
 			return storeError("lock", r.key, errors.New("the store has not confirmed an earlier release of the key"))
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(delay):
 		case <-r.ctx.Done():
 			return contextError(r, l.StoreErr())
 		case <-l.open.Done():

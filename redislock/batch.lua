@@ -3,8 +3,8 @@
 -- clock, and the changes so far. Those are written only at the end, so a refusal
 -- leaves no half of a batch. Times are milliseconds, and fences microseconds.
 
--- Operation n has a field, a claim's name and an action: "verb limit number".
--- One on the same field as an earlier one has that one's number for its field,
+-- Operation n has a field, a claim's name and an action: "verb limit fenceOrMark".
+-- A repeated field is sent as the index of the first operation on that field,
 -- so that a long line is read once. The action is a bare verb if the claim is
 -- exclusive and no other operation is on its key.
 local function readRequest()
@@ -37,25 +37,25 @@ end
 
 -- applyUncontended takes the keys that are free, all with one fence, and frees
 -- those with no other claim. Most operations are of these kinds, and not parsing
--- their lines doubles the rate. It returns that fence, and the operations that it has left.
+-- their lines doubles the rate. It returns that fence, and the other operations' indexes.
 local function applyUncontended(db, request)
-  local left, rowEnd, find = {}, nil, string.find
+  local others, rowEnd, find = {}, nil, string.find
   local sets, deletes, stored, fields, claims = db.sets, db.deletes, db.stored, request.fields, request.claims
   for n, action in ipairs(request.actions) do
     local text = stored[n]
     if db.paused then
-      left[#left + 1] = n
-    elseif not text and (action == 'queue' or action == 'try') then
+      others[#others + 1] = n
+    elseif not text and (action == 'join' or action == 'try') then
       rowEnd = rowEnd or ' ' .. nextFence(db) .. ' 1 ' .. db.expiryText .. ' ' .. db.nowText .. ' h\n'
       local size = #sets
       sets[size + 1], sets[size + 2] = fields[n], claims[n] .. rowEnd
     elseif text and action == 'release' and find(text, '\n', 1, true) == #text and find(text, claims[n] .. ' ', 1, true) == 1 then
       deletes[#deletes + 1] = fields[n]
     else
-      left[#left + 1] = n
+      others[#others + 1] = n
     end
   end
-  return db.fence, left
+  return db.fence, others
 end
 
 local function commit(db, request, admitted)
@@ -89,9 +89,9 @@ end
 put(db, request.session, db.expiryText .. ' ' .. sequence .. ' ' .. request.label)
 
 local replicas = checkServer(db, request)
-local uncontendedFence, left = applyUncontended(db, request)
+local uncontendedFence, others = applyUncontended(db, request)
 local reply = { db.epoch, 0, math.max(db.pause - db.now, 0), replicas, db.silent and 1 or 0, db.micros, uncontendedFence }
-local admitted = #left > 0 and applyToLines(db, request, left, reply) or {}
+local admitted = #others > 0 and applyToLines(db, request, others, reply) or {}
 commit(db, request, admitted)
 reply[2] = db.fence
 return reply

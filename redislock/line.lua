@@ -4,11 +4,11 @@
 --
 -- Once parsed, it is a list of claims, in which one that has left has no state.
 
--- applyToLines does the operations with these numbers, and adds to the reply the
--- number, status, fence or mark, and time until the next try of each. It returns
+-- applyToLines does the operations with these indexes, and adds to the reply the
+-- index, status, fence or mark, and time until the next try of each. It returns
 -- the set of claims that must be told of their admission. Its functions are local
 -- to it so that a batch which needs none of them does not make them.
-local function applyToLines(db, request, numbers, reply)
+local function applyToLines(db, request, indexes, reply)
   local WAITING, HOLDING, REVOKED = 'w', 'h', 'r'
   local STATUS = { held = 1, waiting = 2, busy = 3, paused = 4, lost = 5, revoked = 6 }
   local admitted = {}
@@ -71,7 +71,7 @@ local function applyToLines(db, request, numbers, reply)
     return #rows > 0 and table.concat(rows)
   end
 
-  local function try(line, name, limit, queues)
+  local function try(line, name, limit, staysInLine)
     local claim = line.byName[name]
     if claim and tonumber(claim.fence) < db.epoch then
       remove(line, claim)
@@ -86,7 +86,7 @@ local function applyToLines(db, request, numbers, reply)
     admitted[claim] = nil -- the reply tells it
     if claim.state ~= WAITING then
       return STATUS.held, tonumber(claim.fence)
-    elseif queues then
+    elseif staysInLine then
       return STATUS.waiting, tonumber(claim.fence), (db.paused and db.pause or line.soonestExpiry) - db.now + 1
     end
     remove(line, claim)
@@ -150,29 +150,29 @@ local function applyToLines(db, request, numbers, reply)
     return 0, tonumber(db.stored[n] or 0)
   end
 
-  local lines = {} -- by the number of the first operation on each
+  local lines = {} -- by the index of the first operation on each
 
   local function apply(n)
-    local verb, limit, number = string.match(request.actions[n], '^(%a+) ?(%d*) ?(%d*)$')
+    local verb, limit, fenceOrMark = string.match(request.actions[n], '^(%a+) ?(%d*) ?(%d*)$')
     local name, first = request.claims[n], tonumber(request.fields[n]) or n
     if verb == 'mark' then
-      return raiseMark(first, number)
+      return raiseMark(first, fenceOrMark)
     end
     lines[first] = lines[first] or parse(db.stored[first])
-    if verb == 'queue' or verb == 'try' then
-      return try(lines[first], name, limit == '' and '1' or limit, verb == 'queue')
+    if verb == 'join' or verb == 'try' then
+      return try(lines[first], name, limit == '' and '1' or limit, verb == 'join')
     elseif verb == 'release' then
       return release(lines[first], name)
-    elseif verb == 'hold' or verb == 'wait' then
-      return renew(lines[first], name, limit, number, verb == 'hold')
+    elseif verb == 'renewHolder' or verb == 'renewWaiter' then
+      return renew(lines[first], name, limit, fenceOrMark, verb == 'renewHolder')
     end
     return revoke(lines[first])
   end
 
-  for _, n in ipairs(numbers) do
-    local status, number, retryAfter = apply(n)
+  for _, n in ipairs(indexes) do
+    local status, fenceOrMark, retryAfter = apply(n)
     local size = #reply
-    reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = n, status or 0, number or 0, retryAfter or 0
+    reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = n, status or 0, fenceOrMark or 0, retryAfter or 0
   end
   for n, line in pairs(lines) do
     local text = format(line)

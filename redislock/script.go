@@ -33,10 +33,10 @@ type op struct {
 	verb, field string
 	claim       string // its name
 	limit       int
-	number      int64 // a renewal's fence, or the time to raise a mark to
+	fenceOrMark int64 // a renewal's fence, or the time to raise a mark to
 }
 
-func (o op) action() string { return fmt.Sprint(o.verb, " ", o.limit, " ", o.number) }
+func (o op) action() string { return fmt.Sprint(o.verb, " ", o.limit, " ", o.fenceOrMark) }
 
 // A status is what the script says of a claim. line.lua has the same list.
 type status int64
@@ -52,7 +52,7 @@ const (
 
 type result struct {
 	status            status
-	number            int64 // a fence or a mark
+	fenceOrMark       int64 // a fence or a mark
 	retryAfter, pause time.Duration
 	term              locker.Term
 	now               time.Time // by the server's clock
@@ -122,7 +122,7 @@ func (s *session) arguments(sequence int64, known serverState, ops []op) []any {
 		} else {
 			firsts[o.field] = i
 		}
-		if isRepeat || o.limit != 1 || o.number != 0 {
+		if isRepeat || o.limit != 1 || o.fenceOrMark != 0 {
 			actions[i] = o.action()
 		}
 	}
@@ -132,11 +132,11 @@ func (s *session) arguments(sequence int64, known serverState, ops []op) []any {
 // parseReply reads what batch.lua returns, which lists no result for an uncontended operation.
 func parseReply(numbers []int64, ops int, term locker.Term) reply {
 	r := reply{epoch: numbers[0], fence: numbers[1], pause: time.Duration(numbers[2]) * time.Millisecond, replicas: numbers[3], silent: numbers[4] == 1}
-	uncontended := result{status: statusHeld, number: numbers[6], term: term, now: time.UnixMicro(numbers[5]), pause: r.pause}
+	uncontended := result{status: statusHeld, fenceOrMark: numbers[6], term: term, now: time.UnixMicro(numbers[5]), pause: r.pause}
 	r.results = slices.Repeat([]result{uncontended}, ops)
 	for listed := range slices.Chunk(numbers[7:], 4) {
 		result := &r.results[listed[0]-1]
-		result.status, result.number, result.retryAfter = status(listed[1]), listed[2], time.Duration(listed[3])*time.Millisecond
+		result.status, result.fenceOrMark, result.retryAfter = status(listed[1]), listed[2], time.Duration(listed[3])*time.Millisecond
 	}
 	return r
 }

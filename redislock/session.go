@@ -86,14 +86,14 @@ func (s *session) claimOp(verb string, c locker.Claim) op {
 func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
 	verb := "try"
 	if claim.Queue {
-		verb = "queue"
+		verb = "join"
 	}
 	r, err := s.calls.Do(ctx, s.claimOp(verb, claim))
 	switch {
 	case err != nil:
 		return locker.Answer{}, err
 	case r.status == statusHeld:
-		return locker.Answer{Standing: locker.Held, Term: r.term, Fence: r.number}, nil
+		return locker.Answer{Standing: locker.Held, Term: r.term, Fence: r.fenceOrMark}, nil
 	case r.status == statusBusy:
 		return locker.Answer{Standing: locker.Busy}, nil
 	case r.status == statusPaused:
@@ -101,7 +101,7 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 	case s.cannotSubscribe.Load():
 		r.retryAfter = min(r.retryAfter, pollInterval)
 	}
-	return locker.Answer{Standing: locker.Waiting, Term: r.term, Fence: r.number, RetryAfter: r.retryAfter}, nil
+	return locker.Answer{Standing: locker.Waiting, Term: r.term, Fence: r.fenceOrMark, RetryAfter: r.retryAfter}, nil
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
@@ -114,10 +114,10 @@ func (s *session) Release(ctx context.Context, claim locker.Claim) error {
 func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Renewal, error) {
 	ops := make([]op, len(claims))
 	for i, c := range claims {
-		ops[i] = s.claimOp("wait", c)
-		ops[i].number = c.Fence
+		ops[i] = s.claimOp("renewWaiter", c)
+		ops[i].fenceOrMark = c.Fence
 		if c.Held {
-			ops[i].verb = "hold"
+			ops[i].verb = "renewHolder"
 		}
 	}
 	renewal := locker.Renewal{Term: locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL}}
@@ -141,9 +141,9 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Rene
 }
 
 func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error) {
-	r, err := s.calls.Do(ctx, op{verb: "mark", field: "m:" + key, number: max(raiseTo.UnixMicro(), 0)})
-	if r.number > 0 {
-		mark = time.UnixMicro(r.number)
+	r, err := s.calls.Do(ctx, op{verb: "mark", field: "m:" + key, fenceOrMark: max(raiseTo.UnixMicro(), 0)})
+	if r.fenceOrMark > 0 {
+		mark = time.UnixMicro(r.fenceOrMark)
 	}
 	return mark, r.now, err
 }

@@ -22,10 +22,10 @@ func (w *batchWorker) doDeferred(ctx context.Context, all bool) {
 			continue
 		}
 		delete(w.deferred, k)
-		if len(k.nodes) > 0 || len(k.watched) > 0 {
+		if len(k.claims) > 0 || len(k.watched) > 0 {
 			due = append(due, k)
 		}
-		if len(k.nodes) == 0 {
+		if len(k.claims) == 0 {
 			delete(w.keys, k.key)
 			delete(w.failed, k)
 			if k.used {
@@ -43,7 +43,7 @@ func (w *batchWorker) doDeferred(ctx context.Context, all bool) {
 
 func (w *batchWorker) writeSince(ctx context.Context, k *keyState) {
 	var admitted []*claimState
-	for _, n := range k.nodes {
+	for _, n := range k.claims {
 		if !n.admittedAt.IsZero() && n.name != "" && !n.unwanted {
 			admitted = append(admitted, n)
 		}

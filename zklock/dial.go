@@ -124,7 +124,7 @@ func (h *handshake) Read(p []byte) (int, error) {
 		return 0, zk.ErrSessionExpired
 	}
 	h.session.id = id
-	h.session.grant(timeout, h.sent)
+	h.session.noteHandshake(timeout, h.sent)
 	return n, err
 }
 

@@ -23,9 +23,9 @@ func (p place) overflows() bool { return p.sequence > 2_100_000_000 }
 // A watch is what to do when the server's watch on a path fires. There is one
 // for each path, however many waiters come and go.
 type watch struct {
-	key   string
-	next  locker.ClaimID // if the node is deleted, nobody is left ahead of this claim
-	fence int64
+	key     string
+	toAdmit locker.ClaimID // if the node is deleted, nobody is left ahead of this claim
+	fence   int64
 }
 
 func (s *session) onEvent(z *zkSession, e zk.Event) {
@@ -42,8 +42,8 @@ func (s *session) onEvent(z *zkSession, e zk.Event) {
 	switch {
 	case !current:
 	case watched:
-		if e.Type == zk.EventNodeDeleted && w.next != 0 {
-			s.cfg.Admit(w.next, w.fence)
+		if e.Type == zk.EventNodeDeleted && w.toAdmit != 0 {
+			s.cfg.Admit(w.toAdmit, w.fence)
 		}
 		s.calls.Go(op{kind: opRefresh, Claim: locker.Claim{Key: w.key}})
 	case e.Type != zk.EventSession:
@@ -64,7 +64,7 @@ func (w *batchWorker) preRead(ctx context.Context, k *keyState) error {
 		return err
 	}
 	leaving := map[string]bool{}
-	for _, n := range k.nodes {
+	for _, n := range k.claims {
 		if n.unconfirmed {
 			if err := w.findUnconfirmed(ctx, k, n, children); err != nil {
 				return err
@@ -74,8 +74,8 @@ func (w *batchWorker) preRead(ctx context.Context, k *keyState) error {
 	}
 	line := newLine(slices.DeleteFunc(children, func(name string) bool { return leaving[name] }))
 	k.busy = len(line.places) > 0
-	for _, n := range k.nodes {
-		if n.isNewAndDoesNotQueue() && !n.unconfirmed && !line.Admits(n.limit) {
+	for _, n := range k.claims {
+		if n.isNewAndWillNotWait() && !n.unconfirmed && !line.Admits(n.limit) {
 			n.reject(locker.Answer{Standing: locker.Busy})
 		}
 	}
@@ -116,7 +116,7 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 	}
 
 	var first *claimState
-	for _, n := range k.nodes {
+	for _, n := range k.claims {
 		i, inLine := index[n.name]
 		switch {
 		case n.name == "" || n.unwanted:
@@ -131,7 +131,7 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 				w.cfg.Admit(n.id, n.fence)
 			}
 			w.answer(n, locker.Held)
-		case !n.queue:
+		case !n.staysInLine:
 			n.reject(locker.Answer{Standing: locker.Busy})
 		default:
 			n.waiting = true
@@ -155,7 +155,7 @@ func (w *batchWorker) watchFor(ctx context.Context, k *keyState, n *claimState, 
 	if n.limit == 1 {
 		name += "/" + ahead[len(ahead)-1].name
 		if len(ahead) == 1 {
-			wt.next, wt.fence = n.id, n.fence
+			wt.toAdmit, wt.fence = n.id, n.fence
 		}
 	}
 	alreadySet := false

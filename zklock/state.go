@@ -11,7 +11,7 @@ type claimState struct {
 	id          locker.ClaimID
 	claimName   string
 	limit       int
-	queue       bool
+	staysInLine bool
 	name        string // empty until it is known to exist
 	fence       int64
 	unconfirmed bool      // a create has been sent and not answered
@@ -30,7 +30,7 @@ type keyState struct {
 	exists       bool // as far as is known
 	busy         bool // others were in line when last seen
 	used         bool // this session has had a node in it
-	nodes        map[locker.ClaimID]*claimState
+	claims       map[locker.ClaimID]*claimState
 	needsRefresh bool // the line must be read
 	watched      map[string]bool
 	deferredDue  time.Time
@@ -47,12 +47,12 @@ func (n *claimState) reject(answer locker.Answer) {
 	n.tries = nil
 }
 
-func (n *claimState) isNewAndDoesNotQueue() bool {
-	return !n.queue && n.name == "" && len(n.tries) > 0 && !n.unwanted
+func (n *claimState) isNewAndWillNotWait() bool {
+	return !n.staysInLine && n.name == "" && len(n.tries) > 0 && !n.unwanted
 }
 
 func (k *keyState) has(match func(*claimState) bool) bool {
-	for _, n := range k.nodes {
+	for _, n := range k.claims {
 		if match(n) {
 			return true
 		}
@@ -65,7 +65,7 @@ func (k *keyState) hasWaiter() bool {
 }
 
 func (k *keyState) needsPreRead() bool {
-	return k.has(func(n *claimState) bool { return n.unconfirmed || k.busy && n.isNewAndDoesNotQueue() })
+	return k.has(func(n *claimState) bool { return n.unconfirmed || k.busy && n.isNewAndWillNotWait() })
 }
 
 func (k *keyState) isDone() bool {

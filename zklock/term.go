@@ -22,9 +22,9 @@ type sessionTerm struct {
 
 type heartbeat struct{ sent, acked time.Time }
 
-// grant notes a handshake. Only the first counts as a heartbeat: creating a session
+// noteHandshake counts only the first as a heartbeat: creating a session
 // needs a majority, and resuming one does not.
-func (s *sessionTerm) grant(timeout time.Duration, sent time.Time) {
+func (s *sessionTerm) noteHandshake(timeout time.Duration, sent time.Time) {
 	if s.granted == 0 {
 		s.granted, s.from = timeout, sent
 	}

@@ -20,7 +20,7 @@ func TestLeaseNeverCountsFromLaterThanTheLeaderDoes(t *testing.T) {
 		tick := millis(t, "tick", 10*time.Millisecond, 2*time.Second)
 		start := time.Unix(0, 0)
 		var s sessionTerm
-		s.grant(millis(t, "timeout", 2*tick, time.Minute), start)
+		s.noteHandshake(millis(t, "timeout", 2*tick, time.Minute), start)
 
 		now, heard := start, start
 		report := start.Add(millis(t, "first report", 0, tick/2))
@@ -49,7 +49,7 @@ func TestPunctualHeartbeatsKeepMoreThanHalfTheLease(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		now := time.Unix(0, 0)
 		var s sessionTerm
-		s.grant(millis(t, "timeout", time.Second, time.Hour), now)
+		s.noteHandshake(millis(t, "timeout", time.Second, time.Hour), now)
 		require.LessOrEqual(t, s.period(), s.granted/5)
 		const roundTrip = 5 * time.Millisecond
 		for range 500 {
@@ -67,7 +67,7 @@ func TestResumingASessionRenewsNothingAndCanOnlyShortenIt(t *testing.T) {
 	start := time.Now()
 	var s sessionTerm
 	for i, timeout := range []time.Duration{10 * time.Second, 4 * time.Second, 20 * time.Second} {
-		s.grant(timeout, start.Add(time.Duration(i)*time.Second))
+		s.noteHandshake(timeout, start.Add(time.Duration(i)*time.Second))
 	}
 	assert.Equal(t, sessionTerm{granted: 4 * time.Second, from: start}, s)
 }
@@ -77,7 +77,7 @@ func TestLateHeartbeatDoesNotReviveALapsedLease(t *testing.T) {
 	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
 	var s sessionTerm
 	assert.False(t, s.checkLapsed(start), "there is no session yet")
-	s.grant(10*time.Second, start)
+	s.noteHandshake(10*time.Second, start)
 	s.acknowledged(heartbeat{sent: at(6), acked: at(7)})
 	assert.False(t, s.checkLapsed(at(10)))
 	assert.True(t, s.checkLapsed(at(11)))
@@ -87,7 +87,7 @@ func TestLateHeartbeatDoesNotReviveALapsedLease(t *testing.T) {
 
 func TestSessionThatLapsesDuringItsHandshakeIsDeadOnceItIsConnected(t *testing.T) {
 	z := &zkSession{}
-	z.grant(time.Minute, time.Now().Add(-90*time.Second))
+	z.noteHandshake(time.Minute, time.Now().Add(-90*time.Second))
 	require.False(t, z.dead(), "it may yet reach the server, to close its session")
 	z.connected = true
 	assert.True(t, z.dead())

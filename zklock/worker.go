@@ -98,8 +98,8 @@ func (w *batchWorker) assign(c *call, touched map[*keyState]bool) {
 		k.needsRefresh = k.needsRefresh || n.name != "" // a repeated try is answered from the line
 		touched[k] = true
 	case opRelease:
-		if k != nil && k.nodes[c.Req.ID] != nil {
-			n := k.nodes[c.Req.ID]
+		if k != nil && k.claims[c.Req.ID] != nil {
+			n := k.claims[c.Req.ID]
 			n.releases = append(n.releases, c)
 			n.unwanted, touched[k] = true, true
 		}
@@ -122,17 +122,17 @@ func (w *batchWorker) assign(c *call, touched map[*keyState]bool) {
 func (w *batchWorker) register(claim locker.Claim) (*keyState, *claimState, error) {
 	k := w.keys[claim.Key]
 	if k == nil {
-		k = &keyState{key: claim.Key, path: w.layout.key(claim.Key), nodes: map[locker.ClaimID]*claimState{}}
+		k = &keyState{key: claim.Key, path: w.layout.key(claim.Key), claims: map[locker.ClaimID]*claimState{}}
 	}
-	n := k.nodes[claim.ID]
+	n := k.claims[claim.ID]
 	switch {
 	case n == nil:
-		n = &claimState{id: claim.ID, claimName: w.cfg.ClaimName(claim.ID), limit: claim.Limit, queue: claim.Queue}
+		n = &claimState{id: claim.ID, claimName: w.cfg.ClaimName(claim.ID), limit: claim.Limit, staysInLine: claim.Queue}
 		if w.pathBytes.Load()+k.pathBytes(n) > maxPathBytes {
 			return nil, nil, errSessionFull
 		}
 		w.pathBytes.Add(k.pathBytes(n))
-		w.keys[k.key], k.nodes[n.id] = k, n
+		w.keys[k.key], k.claims[n.id] = k, n
 	case n.unwanted:
 		return nil, nil, errors.New("the claim's last node has yet to be deleted")
 	}
@@ -169,7 +169,7 @@ func (w *batchWorker) eachKey(keys []*keyState, needs func(*keyState) bool, fn f
 
 // finishBatch fails the calls that are left, and notes what to come back to.
 func (w *batchWorker) finishBatch(k *keyState) {
-	for _, n := range k.nodes {
+	for _, n := range k.claims {
 		for _, c := range append(n.tries, n.releases...) {
 			c.Finish(k.err)
 		}
@@ -210,7 +210,7 @@ func (w *batchWorker) markAbsent(k *keyState, n *claimState) {
 	n.name, n.fence, n.unconfirmed, n.waiting = "", 0, false, false
 	w.ifCurrent(w.zkSession, func() { delete(w.created, n.id) })
 	if n.unwanted {
-		delete(k.nodes, n.id)
+		delete(k.claims, n.id)
 		w.pathBytes.Add(-k.pathBytes(n))
 		for _, c := range n.releases {
 			c.Finish(nil)

@@ -25,7 +25,7 @@ func (c change) size() int { return (len(c.deletes) + len(c.creates) + 1) * (len
 
 func (w *batchWorker) plan(k *keyState) change {
 	c := change{keyState: k}
-	for _, n := range k.nodes {
+	for _, n := range k.claims {
 		switch {
 		case n.unconfirmed || len(c.deletes)+len(c.creates) == maxOpsPerKey: // left for a later round
 		case n.unwanted && n.name == "":
@@ -165,7 +165,7 @@ func (w *batchWorker) correctState(ctx context.Context, k *keyState, failed any,
 		return err
 	}
 	if del, ok := failed.(*zk.DeleteRequest); ok {
-		for _, n := range k.nodes {
+		for _, n := range k.claims {
 			if n.name == path.Base(del.Path) {
 				w.markAbsent(k, n)
 			}

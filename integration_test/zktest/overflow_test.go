@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -44,7 +45,9 @@ func writeSnapshot(t *testing.T, dataDir string, sequence uint32) {
 func (p ownServer) exhaustSequence(t *testing.T) {
 	spec := setups.OfZooKeeper(p.ZooKeeper)
 	spec.Namespace = "worn"
-	c, nodes := holdAndWait(t, open(t, spec), open(t, spec), "key"), openTree(t, spec)
+	nodes := openTree(t, spec)
+	nodes.create("/format", "1", zk.FlagPersistent)
+	c := holdAndWait(t, open(t, spec), open(t, spec), "key")
 	nodes.deleteAll("/locks/key/pin")
 	require.Regexp(t, "-2100000000$", nodes.line("key")[1])
 
