@@ -68,10 +68,10 @@ func (a *attempt) setParking(p *parking) {
 }
 
 // cancelParking is for a middleware further out that has tried again, and now has the key.
-func (a *attempt) cancelParking(key string) {
+func (a *attempt) cancelParking(got lock) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.parking != nil && slices.ContainsFunc(a.parking.locks, func(k lock) bool { return k.key == key }) {
+	if a.parking != nil && slices.ContainsFunc(a.parking.locks, func(k lock) bool { return k.key == got.key && k.locker == got.locker }) {
 		a.parking = nil
 	}
 }
@@ -116,6 +116,10 @@ type attempts struct {
 func (as *attempts) add(a *attempt) {
 	began := time.Now()
 	for pause := 20 * time.Microsecond; !as.tryAdd(a, time.Since(began) > longestAddWait); pause = min(2*pause, 10*time.Millisecond) {
+		// Once it has parked, asynq's word on the old attempt follows, and must not be taken for the new one's.
+		if last, ok := as.get(a.Queue.Name, a.ID); ok && last.parked.Load() && last.inCallback.Load() {
+			began = time.Now()
+		}
 		time.Sleep(pause)
 	}
 }

@@ -81,8 +81,7 @@ func (k lock) runOrSkip(ctx context.Context, job func(context.Context) error) er
 		return k.run(ctx, job)
 	}
 	retried, _ := asynq.GetRetryCount(ctx)
-	scope, onServer := ctx.Value(scopeKey{}).(scope)
-	if retried > 0 || onServer && scope.HasRun {
+	if retried > 0 {
 		return k.withoutWaitLimit().run(ctx, job)
 	}
 	queue, _ := asynq.GetQueueName(ctx)
@@ -91,13 +90,15 @@ func (k lock) runOrSkip(ctx context.Context, job func(context.Context) error) er
 		key:      fmt.Sprintf("asynq:task:%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", queue, id, k.key))),
 		Settings: lockopt.Settings{Limit: 1, Bounded: true, Wait: k.Wait, Unobserved: true},
 	}
-	alone := false
-	err := own.run(ctx, func(ctx context.Context) error {
-		alone = true
-		return k.run(ctx, job)
-	})
-	if alone || !errors.Is(err, locker.ErrBusy) {
-		return err
+	if scope, onServer := ctx.Value(scopeKey{}).(scope); !onServer || !scope.HasRun {
+		alone := false
+		err := own.run(ctx, func(ctx context.Context) error {
+			alone = true
+			return k.run(ctx, job)
+		})
+		if alone || !errors.Is(err, locker.ErrBusy) {
+			return err
+		}
 	}
 	return own.withoutWaitLimit().run(ctx, func(ctx context.Context) error {
 		return k.withoutWaitLimit().run(ctx, job)

@@ -13,7 +13,8 @@ import (
 
 // ErrSteppedAside is what a lock middleware on a [Server] returns, to the
 // middleware around it, for a task that is to come back later. It is no failure,
-// and the task comes back whatever that middleware makes of it.
+// and the task comes back whatever that middleware makes of it, unless it tries
+// again and gets that same key.
 var ErrSteppedAside = errors.New("joblock: stepped aside")
 
 var errOthersAhead = errors.New("older tasks wait for the key")
@@ -56,7 +57,7 @@ func (s scope) run(ctx context.Context, k lock, job func(context.Context) error)
 				return err
 			}
 			began = true
-			s.cancelParking(k.key)
+			s.cancelParking(k)
 			return job(context.WithValue(ctx, scopeKey{}, scope{s.attempt, append(slices.Clip(s.held), k)}))
 		})
 		if began {

@@ -21,6 +21,7 @@ const (
 
 	rescueInterval = 10 * time.Second
 	rescueDelay    = 5 * time.Second
+	rescueOverlap  = time.Minute // allows for the workers' clocks
 )
 
 // newestLocker is that of the process's newest middleware. A Server learns its
@@ -108,7 +109,7 @@ func (s *sweeper) keepRescuing(ctx context.Context, queue *broker.Queue) {
 		if err := queue.RescueFormat1(ctx, from, to); err != nil {
 			s.server.log.printf(asynq.DebugLevel, "joblock: could not read the archive of queue %q: %v", queue.Name, err)
 		} else {
-			from = to.Add(-rescueInterval) // the overlap allows for the workers' clocks
+			from = to.Add(-rescueOverlap)
 		}
 		return rescueInterval
 	})

@@ -43,6 +43,7 @@ local ASKING_TIME = 2 * SECOND
 -- One call deals with at most this many entries that an operator has deleted
 -- or moved, so that it never blocks Redis for long.
 local repairsLeft = 1000
+local searchesLeft = 10 -- of the pending list
 
 local function mayRepair()
   repairsLeft = repairsLeft - 1
@@ -142,7 +143,8 @@ end
 -- sent to the back of the queue, where it would hold up its whole backlog.
 local function takeBackFromQueue(head)
   local SEARCH_DEPTH = 2000
-  if redis.call('LPOS', pendingKey, head.id, 'MAXLEN', SEARCH_DEPTH) then
+  searchesLeft = searchesLeft - 1
+  if searchesLeft >= 0 and redis.call('LPOS', pendingKey, head.id, 'MAXLEN', SEARCH_DEPTH) then
     redis.call('LREM', pendingKey, 1, head.id)
     schedule(head.id, nowSeconds + HEAD_DUE_SECONDS)
     head.state = 'scheduled'
