@@ -29,6 +29,7 @@ var refusals = []uint16{
 	1045, 1130, 1698, // wrong password, host or way to log in
 	1820, 1862, // the password has expired
 	3118, 4151, // the account is locked: MySQL, MariaDB
+	3159,             // the server requires TLS
 	1046, 1049, 1054, // no database chosen, no such database, no such column
 }
 
@@ -112,7 +113,7 @@ func (p *pinnedConn) connect(ctx context.Context) (err error) {
 	}
 	p.conn, err = p.pool.Conn(ctx)
 	if err != nil {
-		if err.Error() == "sql: database is closed" { // not exported
+		if errors.Is(err, mysql.ErrNoTLS) || err.Error() == "sql: database is closed" { // the latter is not exported
 			return fmt.Errorf("%w: %w", locker.ErrRefused, err)
 		}
 		return err

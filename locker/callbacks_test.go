@@ -79,6 +79,33 @@ func TestBlockedObserverSoonCostsNoTimeAndBoundedMemory(t *testing.T) {
 		assert.Equal(f, 16*ttl/20, time.Since(began))
 		pass(time.Second)
 		assert.EqualValues(f, 10_000, calls.Load())
+		assert.Contains(f, p.logged(), "dropped")
+	})
+}
+
+func TestSlowObserverMissesNoEventAfterAStall(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		const callers, each = 20, 1000
+		var seen atomic.Int64
+		oneAtATime := make(chan struct{}, 1)
+		p := f.startUnchecked(callbacks["observer"](func() {
+			oneAtATime <- struct{}{}
+			defer func() { <-oneAtATime }()
+			if seen.Add(1) == 100 {
+				time.Sleep(time.Second)
+			}
+			time.Sleep(100 * time.Microsecond)
+		}))
+		for range callers {
+			go func() {
+				for range each {
+					p.Locker.Observe(f.ctx, locker.Event{})
+					time.Sleep(5 * time.Millisecond)
+				}
+			}()
+		}
+		pass(time.Minute)
+		assert.EqualValues(f, callers*each, seen.Load())
 	})
 }
 

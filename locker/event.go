@@ -37,7 +37,8 @@ type Event struct {
 type EventKind string
 
 // Each EventWait is followed by one EventGrant, EventSkip or EventGiveUp, and
-// each EventGrant by one EventRelease.
+// each EventGrant by one EventRelease. Events are dropped only while 10,000 calls of
+// the observer have failed to return.
 const (
 	EventWait       EventKind = "wait"        // a caller asks for Key
 	EventGrant      EventKind = "grant"       // it has the lease with Fence, after Duration

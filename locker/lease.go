@@ -40,11 +40,15 @@ func (c *claim) newLeaseLocked(r *request, since time.Time) *Lease {
 	return lease
 }
 
-// limitHoldLocked applies [HoldAtMost] from now on. Zero is no limit.
+// limitHoldLocked applies [HoldAtMost] from now on, in place of any earlier limit.
 func (l *Lease) limitHoldLocked(d time.Duration) {
-	if d > 0 && l.isLiveLocked() {
-		l.timer = time.AfterFunc(d, func() { l.end(ErrHeldTooLong) })
+	if d == 0 || !l.isLiveLocked() {
+		return
 	}
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.timer = time.AfterFunc(d, func() { l.end(ErrHeldTooLong) })
 }
 
 // Key returns the key that the lease is on.

@@ -34,8 +34,11 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 	for again := true; again; {
 		again = false
 		r := newRequest(ctx, key, opts)
-		hold := r.Hold // is for the job alone: were it to cut short the reading of the mark, no attempt might get further
-		r.Limit, r.Hold = 1, 0
+		r.Limit = 1
+		jobHold := r.Hold
+		if jobHold > 0 { // until the job starts; with less, no attempt might get past reading the mark
+			r.Hold = max(jobHold, DefaultTTL)
+		}
 		err = withLease(r, l.acquire, func(job context.Context, lease *Lease) error {
 			mark, now, err := l.callMark(job, key, time.Time{}, !r.Bounded)
 			switch {
@@ -53,7 +56,7 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 				return lease.Err()
 			}
 			l.mu.Lock()
-			lease.limitHoldLocked(hold)
+			lease.limitHoldLocked(jobHold)
 			l.mu.Unlock()
 			ran = true
 			return lease.runTick(job, tick, fn)

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -34,7 +35,8 @@ func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
 	if !cfg.waitForStore || !mayPass(err) {
 		return l, err
 	}
-	cfg.logger.WarnContext(ctx, "joblock: waiting for the store", "error", err)
+	logger, _ := isolateCallbacks(cfg)
+	logger.WarnContext(ctx, "joblock: waiting for the store", "error", err)
 	for timing.Sleep(ctx, reopenAfter) {
 		l, nextErr := open(ctx, store, cfg)
 		if !mayPass(nextErr) {
@@ -50,7 +52,10 @@ func Open(ctx context.Context, store Store, opts ...Option) (*Locker, error) {
 // mayPass reports whether err is a failure that waiting could mend.
 func mayPass(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return err != nil && !untrusted && !errors.Is(err, ErrRefused)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	netErr, isNetErr := errors.AsType[*net.OpError](err)
+	turnedAway := isNetErr && netErr.Op == "remote error" // a TLS alert, as for a missing client certificate
+	return err != nil && !untrusted && !notTLS && !turnedAway && !errors.Is(err, ErrRefused)
 }
 
 // open makes one attempt.

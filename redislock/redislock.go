@@ -129,6 +129,7 @@ func (s *server) withPrimary(ctx context.Context, fn func(*redis.Client) error) 
 		return fmt.Errorf("%w: %w (check the user and password)", locker.ErrRefused, err)
 	case redis.IsPermissionError(err), errors.Is(err, redis.ErrClosed),
 		redis.HasErrorPrefix(err, "FORMAT"), redis.HasErrorPrefix(err, "WRONGTYPE"),
+		redis.HasErrorPrefix(err, "DB index is out of range"), redis.HasErrorPrefix(err, "This instance has cluster support disabled"),
 		redis.HasErrorPrefix(err, "The user executing the script"), redis.HasErrorPrefix(err, "ACL failure in script"):
 		return fmt.Errorf("%w: %w", locker.ErrRefused, err)
 	case s.cluster != nil: // a node's own client follows no redirection

@@ -51,7 +51,8 @@ func (l layout) checkOwnership(ctx context.Context, z *zkSession) error {
 			_, _, err = z.get(ctx, l.format)
 		}
 		if len(data) > 0 || errors.Is(err, zk.ErrNoNode) {
-			return fmt.Errorf("%w: the node %q is not joblock's; use another root, such as %q", locker.ErrRefused, name, path.Dir(name)+"/joblock")
+			return fmt.Errorf("%w: the node %q is not joblock's; use another root, such as %q; if the root is joblock's and was half deleted, create %q with the data %s",
+				locker.ErrRefused, name, path.Dir(name)+"/joblock", l.format, format)
 		}
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -152,9 +153,9 @@ func (f *runFlags) connect(ctx context.Context, s *store, j *job) (*connection, 
 	if j.waitUntil.IsZero() || f.wait > 0 {
 		opts = append(opts, locker.WaitForStore())
 	}
-	if f.wait > 0 {
+	if longest := cmp.Or(f.wait, f.every); longest > 0 { // or cron would pile up runs on a store that is gone
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(f.wait, leastWaitForStore))
+		ctx, cancel = context.WithTimeout(ctx, max(longest, leastWaitForStore))
 		defer cancel()
 	}
 	return s.connect(ctx, opts...)

@@ -38,7 +38,9 @@ func TestARunThatMayWaitWaitsForTheStoreToo(t *testing.T) {
 		proxy := servers.NewProxy(t, f.addr)
 		proxy.Refuse()
 		url := f.with(password, proxy.Addr)
-		assert.Contains(t, f.run("echo ran", "--wait", "1s", "--store", url).exits(exitBroken).stderr.String(), "refused")
+		for _, bounded := range []*process{f.run("echo ran", "--wait", "1s", "--store", url), f.run("echo ran", "-q", "--every", "1s", "--store", url)} {
+			assert.Contains(t, bounded.exits(exitBroken).stderr.String(), "refused")
+		}
 
 		runs := []*process{f.run("echo ran", "--store", url), f.run("echo ran", "--wait", "5m", "--store", url)}
 		for _, run := range runs {
@@ -49,6 +51,19 @@ func TestARunThatMayWaitWaitsForTheStoreToo(t *testing.T) {
 			assert.Equal(t, "ran\n", run.exits(0).stdout.String())
 		}
 	})
+}
+
+func TestARunDoesNotWaitOnAMistakeInItsURL(t *testing.T) {
+	f := newFleet(t, redisStore)
+	credentials := ":" + password + "@"
+	for url, cause := range map[string]string{
+		"redis://" + credentials + redisServer.Addr + "/99":          "out of range",
+		"redis+cluster://" + credentials + redisServer.Addr:          "cluster support disabled",
+		mysqlStore(t).with(password, mysqlServer.Addr) + "?tls=true": "TLS",
+		"rediss://" + mysqlServer.Addr:                               "TLS",
+	} {
+		f.run("echo ran", "--store", url).failsWith(exitBroken, cause)
+	}
 }
 
 func TestRunGivesHelpWhenItIsMeant(t *testing.T) {

@@ -3,6 +3,7 @@ package lockertest
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -28,22 +29,25 @@ func RunLateTry(t *testing.T, newStore func(t *testing.T, dial DialFunc) locker.
 		s.release(s.try(r.claim(1, true), locker.Held)) // so that the store has connected
 
 		delayed := network.delayOpenConns()
+		deliverAll := func() {
+			for _, conn := range delayed {
+				conn.deliver()
+			}
+		}
+		defer deliverAll() // also after a failure, to close them
 		late := r.claim(2, true)
 		ctx, cancel := context.WithTimeout(r.ctx, time.Second)
 		defer cancel()
 		_, err := s.Try(ctx, late)
 		require.Error(r, err, "Try was answered, though its connections were delayed: does the store use dial?")
+		require.True(r, slices.ContainsFunc(delayed, (*delayingConn).hasKept), "the Try was never sent")
 		r.until("the release to get through on a new connection", func() bool {
 			ctx, cancel := context.WithTimeout(r.ctx, lateness)
 			defer cancel()
 			return s.Release(ctx, late) == nil
 		})
 
-		delivered := 0
-		for _, conn := range delayed {
-			delivered += conn.deliver()
-		}
-		require.Positive(r, delivered, "the Try was never sent")
+		deliverAll()
 		r.requireFree(r.open())
 	})
 }
@@ -94,6 +98,12 @@ func (c *delayingConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (c *delayingConn) hasKept() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.kept) > 0
+}
+
 // Close of a delayed connection only interrupts its reader. The server learns of
 // it after the bytes that came before.
 func (c *delayingConn) Close() error {
@@ -106,8 +116,8 @@ func (c *delayingConn) Close() error {
 }
 
 // deliver sends what was kept back, gives the server time to act on it, and closes
-// the connection. It returns how many bytes that was.
-func (c *delayingConn) deliver() int {
+// the connection.
+func (c *delayingConn) deliver() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.kept) > 0 {
@@ -117,6 +127,5 @@ func (c *delayingConn) deliver() int {
 		time.Sleep(500 * time.Millisecond)
 	}
 	_ = c.Conn.Close()
-	c.delaying = false
-	return len(c.kept)
+	c.delaying, c.kept = false, nil
 }
