@@ -41,14 +41,15 @@ func (c *claim) newLeaseLocked(r *request, since time.Time) *Lease {
 }
 
 // limitHoldLocked applies [HoldAtMost] from now on, in place of any earlier limit.
-func (l *Lease) limitHoldLocked(d time.Duration) {
-	if d == 0 || !l.isLiveLocked() {
-		return
+// It reports false if that has just run out, or the lease has ended.
+func (l *Lease) limitHoldLocked(d time.Duration) bool {
+	if !l.isLiveLocked() || l.timer != nil && !l.timer.Stop() {
+		return false
 	}
-	if l.timer != nil {
-		l.timer.Stop()
+	if d > 0 {
+		l.timer = time.AfterFunc(d, func() { l.end(ErrHeldTooLong) })
 	}
-	l.timer = time.AfterFunc(d, func() { l.end(ErrHeldTooLong) })
+	return true
 }
 
 // Key returns the key that the lease is on.

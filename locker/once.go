@@ -56,9 +56,12 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 				return lease.Err()
 			}
 			l.mu.Lock()
-			lease.limitHoldLocked(jobHold)
+			ran = lease.limitHoldLocked(jobHold)
 			l.mu.Unlock()
-			ran = true
+			if !ran {
+				again = true
+				return nil
+			}
 			return lease.runTick(job, tick, fn)
 		})
 	}

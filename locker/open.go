@@ -54,7 +54,8 @@ func mayPass(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	netErr, isNetErr := errors.AsType[*net.OpError](err)
-	turnedAway := isNetErr && netErr.Op == "remote error" // a TLS alert, as for a missing client certificate
+	// A TLS alert, as for a missing client certificate. A server that has yet to load its own sends "internal error".
+	turnedAway := isNetErr && netErr.Op == "remote error" && netErr.Err.Error() != "tls: internal error"
 	return err != nil && !untrusted && !notTLS && !turnedAway && !errors.Is(err, ErrRefused)
 }
 

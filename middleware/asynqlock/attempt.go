@@ -22,6 +22,7 @@ type attempt struct {
 	ending     atomic.Bool // asynq has its result
 	inCallback atomic.Bool // and is in its ErrorHandler or its last write
 	parked     atomic.Bool // it has stepped aside, so asynq's word on its end must be dropped
+	isBack     atomic.Bool // the task has been dequeued here again, so there is nothing left to park
 
 	mu      sync.Mutex
 	ctx     context.Context // asynq's; nil until a handler or callback has been given it
@@ -118,6 +119,7 @@ func (as *attempts) add(a *attempt) {
 	for pause := 20 * time.Microsecond; !as.tryAdd(a, time.Since(began) > longestAddWait); pause = min(2*pause, 10*time.Millisecond) {
 		// Once it has parked, asynq's word on the old attempt follows, and must not be taken for the new one's.
 		if last, ok := as.get(a.Queue.Name, a.ID); ok && last.parked.Load() && last.inCallback.Load() {
+			last.isBack.Store(true)
 			began = time.Now()
 		}
 		time.Sleep(pause)

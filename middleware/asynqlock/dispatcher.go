@@ -125,7 +125,9 @@ func (d *dispatcher) park(p *parking) {
 	a.parked.Store(true)
 	var isHead bool
 	err := d.repeat(func() (err error) {
-		isHead, err = a.Park(context.Background(), p.place)
+		if !a.isBack.Load() {
+			isHead, err = a.Park(context.Background(), p.place)
+		}
 		return err
 	})
 	if err != nil {

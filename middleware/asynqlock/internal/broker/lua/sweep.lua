@@ -11,6 +11,9 @@ local function sweep()
 
   local backlogs = due(backlogsKey)
   for _, name in ipairs(backlogs) do
+    if searchesLeft <= 0 then -- the rest stay due
+      break
+    end
     local head = backlogHead(name)
     if head and head.state ~= 'unknown' then
       offer(head)
@@ -34,7 +37,7 @@ local function sweep()
     end
   end
 
-  local more = #backlogs == BATCH or #sequences == BATCH or repairsLeft < 0
+  local more = #backlogs == BATCH or #sequences == BATCH or repairsLeft < 0 or searchesLeft <= 0
   -- Tasks that an operator has deleted are counted until they are dropped.
   local waiting = math.min(redis.call('ZCARD', waitingKey), redis.call('ZCARD', scheduledKey))
   local age = 0
