@@ -1,6 +1,7 @@
 // Package group runs a command in a process group that does not outlive its
-// lease, even if this process is killed or frozen. A process that leaves the
-// group, or that this one may not signal, is beyond its reach.
+// lease, even if this process is killed or frozen. On Linux, stopping the command
+// also reaches its descendants outside the group. A process that this one may not
+// signal is beyond its reach.
 //
 // A program that uses it calls [Intercept] first, and starts no other children.
 package group

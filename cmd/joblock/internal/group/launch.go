@@ -19,17 +19,6 @@ const Supported = true
 // killed between starting the command and telling.
 const launcherName = "lease-launcher"
 
-// An id names a process group. The zero id is none.
-type id int
-
-func (g id) signal(sig syscall.Signal) {
-	if g > 0 {
-		_ = syscall.Kill(-int(g), sig) // it may be empty already
-	}
-}
-
-func (g id) empty() bool { return errors.Is(syscall.Kill(-int(g), 0), syscall.ESRCH) }
-
 // Intercept never returns in the processes that [Run] starts for its own use.
 func Intercept() {
 	switch {
@@ -96,7 +85,7 @@ func launchError(path string, report *os.File) error {
 
 // become returns only if it fails.
 func become(orders, report int, path string, args []string) error {
-	if _, err := syscall.Write(orders, fmt.Appendln(nil, orderWatch, os.Getpid())); err != nil {
+	if _, err := syscall.Write(orders, fmt.Appendln(nil, orderWatch, os.Getpid(), 0)); err != nil {
 		return fmt.Errorf("tell the watchdog: %w", err)
 	}
 	syscall.CloseOnExec(orders)

@@ -36,21 +36,25 @@ const (
 // stream, since a full pipe there must not delay a kill.
 type run struct {
 	Command
-	group    id
+	tree
 	watchdog *watchdog
 	tty      *terminal
+	// unrelated are the children that this process had before the command: the
+	// watchdog, and any that a shell started before it became this program.
+	unrelated map[int]bool
 
 	exit   Exit
 	exited bool // the command itself; its group may run on
 	err    error
 	killAt time.Time // zero until SIGTERM has been sent
 
-	kill, resume, poll, lingering <-chan time.Time
+	killTimer, resume, poll, lingering <-chan time.Time
 }
 
-// Run runs c, passes signals on to its process group, and returns when that
-// group is empty. stop is from [NotifyStop]. If the lease ends, the group gets
-// SIGTERM and then SIGKILL; Run leaves it to the caller to report that.
+// Run runs c, passes signals on to it, and returns when its process group is
+// empty. stop is from [NotifyStop]. If the lease ends, the command gets SIGTERM
+// and then SIGKILL; Run leaves it to the caller to report that. Once the command
+// has been asked to stop, Run waits for its other descendants too.
 func Run(c Command, stop <-chan os.Signal) (Exit, error) {
 	program, err := self()
 	if err = errors.Join(err, adoptOrphans()); err != nil {
@@ -68,6 +72,7 @@ func Run(c Command, stop <-chan os.Signal) (Exit, error) {
 		return Exit{}, fmt.Errorf("start the watchdog: %w", err)
 	}
 	defer r.watchdog.dismiss()
+	r.noteUnrelatedChildren()
 	if !r.vouch() {
 		return Exit{}, c.Lease.Err()
 	}
@@ -82,6 +87,32 @@ func Run(c Command, stop <-chan os.Signal) (Exit, error) {
 	return r.exit, cmp.Or(launchError(c.Path, report), r.err)
 }
 
+func (r *run) noteUnrelatedChildren() {
+	self := os.Getpid()
+	r.unrelated = map[int]bool{}
+	for _, p := range processes() {
+		if p.parent == self {
+			r.unrelated[p.pid] = true
+		}
+	}
+	r.adopts = func(p process) bool { return p.parent == self && !r.unrelated[p.pid] }
+}
+
+// anyLeft reports whether there is a process to wait for. What has left the group
+// counts only if the command is being stopped; otherwise it is meant as a daemon.
+func (r *run) anyLeft() bool {
+	isStopping := r.exit.Interrupted || !r.killAt.IsZero()
+	return !r.group.empty() || isStopping && len(r.outsiders()) > 0
+}
+
+// askToStop signals the whole tree. That may orphan processes outside the group,
+// which the watchdog could then not find by itself.
+func (r *run) askToStop(sig syscall.Signal) {
+	outsiders := r.outsiders()
+	r.watchdog.adopt(outsiders)
+	r.signal(sig, outsiders)
+}
+
 func (r *run) supervise(stop, others, children <-chan os.Signal) {
 	var notes sync.WaitGroup
 	defer notes.Wait()
@@ -90,7 +121,7 @@ func (r *run) supervise(stop, others, children <-chan os.Signal) {
 		timeout = time.After(r.Timeout)
 	}
 	ended, beat := r.Lease.Context().Done(), time.After(r.TTL()/20)
-	for !r.exited || !r.group.empty() {
+	for !r.exited || r.anyLeft() {
 		select {
 		case <-children:
 			r.reap()
@@ -107,11 +138,12 @@ func (r *run) supervise(stop, others, children <-chan os.Signal) {
 		case <-timeout:
 			r.err = ErrTimedOut
 			r.terminate(graceIfLive)
-		case <-r.kill:
-			r.group.signal(syscall.SIGKILL)
+		case <-r.killTimer:
+			r.kill()
+			r.killTimer = time.After(lingerPoll)
 		case sig := <-stop:
 			r.exit.Interrupted = true
-			r.group.signal(sig.(syscall.Signal))
+			r.askToStop(sig.(syscall.Signal))
 			if r.exited {
 				r.terminate(graceIfLive)
 			}
@@ -146,20 +178,25 @@ func (r *run) vouch() bool {
 func (r *run) terminate(divisor time.Duration) {
 	grace := r.TTL() / divisor
 	if r.killAt.IsZero() {
-		r.group.signal(syscall.SIGTERM)
+		r.askToStop(syscall.SIGTERM)
 	} else if time.Until(r.killAt) < grace {
 		return
 	}
-	r.killAt, r.kill = time.Now().Add(grace), time.After(grace)
+	r.killAt, r.killTimer = time.Now().Add(grace), time.After(grace)
 }
 
 func (r *run) reap() {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
-		switch gone := status.Exited() || status.Signaled(); {
-		case err != nil || pid == 0:
+		if err != nil || pid == 0 {
 			return
+		}
+		gone := status.Exited() || status.Signaled()
+		if gone {
+			delete(r.unrelated, pid)
+		}
+		switch {
 		case pid == r.watchdog.pid && gone:
 			r.watchdog.pid, r.err = 0, errors.New("the watchdog died, so the command was stopped")
 			r.terminate(graceIfLive)
@@ -180,7 +217,7 @@ func (r *run) commandExited(status syscall.WaitStatus) {
 		r.exit.Interrupted, r.exit.ByKeyboard = true, true
 	}
 	r.poll, r.lingering = time.After(lingerPoll), time.After(lingerNotice)
-	if r.exit.Interrupted && !r.group.empty() { // a shell's background jobs ignore SIGINT
+	if r.exit.Interrupted && r.anyLeft() { // a shell's background jobs ignore SIGINT
 		r.terminate(graceIfLive)
 	}
 }

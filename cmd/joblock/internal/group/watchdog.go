@@ -11,11 +11,12 @@ import (
 )
 
 // The watchdog is this program again, in a session of its own. It reads lines
-// of a word and a number from a pipe, which closes when its parent dies.
+// of a word and two numbers from a pipe, which closes when its parent dies.
 const (
 	watchdogName = "lease-watchdog"
 
 	orderWatch = "watch" // this process group
+	orderAdopt = "adopt" // the process with this pid and start time
 	orderAllow = "allow" // it to run for this many nanoseconds more
 )
 
@@ -45,7 +46,15 @@ func startWatchdog(program string) (*watchdog, error) {
 // not hold up the caller, and one that has died is noticed when it is reaped.
 func (w *watchdog) allow(d time.Duration) {
 	_ = w.pipe.SetWriteDeadline(time.Now().Add(d / 10))
-	_, _ = fmt.Fprintln(w.pipe, orderAllow, int64(d))
+	_, _ = fmt.Fprintln(w.pipe, orderAllow, int64(d), 0)
+}
+
+// adopt has these processes treated as the group is.
+func (w *watchdog) adopt(outsiders []process) {
+	_ = w.pipe.SetWriteDeadline(time.Now().Add(lingerPoll))
+	for _, p := range outsiders {
+		_, _ = fmt.Fprintln(w.pipe, orderAdopt, p.pid, p.started)
+	}
 }
 
 // dismiss ends the watchdog before its pipe closes, for by then the group's
@@ -66,22 +75,26 @@ func watch() {
 	signal.Ignore(stopSignals...)
 
 	type order struct {
-		word   string
-		number int64
+		word            string
+		number, started int64
 	}
 	orders := make(chan order)
 	go func() {
 		defer close(orders)
 		for {
 			var o order
-			if _, err := fmt.Fscanln(os.Stdin, &o.word, &o.number); err != nil {
+			if _, err := fmt.Fscanln(os.Stdin, &o.word, &o.number, &o.started); err != nil {
 				return
 			}
 			orders <- o
 		}
 	}()
 
-	var group id
+	adopted := map[int]int64{} // start times, by pid
+	command := tree{adopts: func(p process) bool {
+		started, found := adopted[p.pid]
+		return found && started == p.started
+	}}
 	var overdue <-chan time.Time
 	for frozen := false; ; {
 		select {
@@ -90,19 +103,21 @@ func watch() {
 		case o, parentLives := <-orders:
 			switch {
 			case !parentLives:
-				group.signal(syscall.SIGKILL)
+				command.kill()
 				return
 			case o.word == orderWatch:
-				group = id(o.number)
+				command.group = id(o.number)
+			case o.word == orderAdopt:
+				adopted[int(o.number)] = o.started
 			default:
 				if frozen {
-					group.signal(syscall.SIGCONT)
+					command.signal(syscall.SIGCONT, command.outsiders())
 				}
 				frozen, overdue = false, time.After(time.Duration(o.number))
 			}
 		}
 		if frozen {
-			group.signal(syscall.SIGSTOP)
+			command.freeze()
 		}
 	}
 }
