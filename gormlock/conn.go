@@ -3,7 +3,6 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,10 +16,12 @@ import (
 // The server's error numbers.
 const (
 	errRowChanged  = 1020 // MariaDB's innodb_snapshot_isolation
+	errSyntax      = 1064
 	errTableDenied = 1142
 	errNoTable     = 1146
 	errLockWait    = 1205
 	errDeadlock    = 1213
+	errOverflow    = 1690 // see onlyOnPrimary
 )
 
 // refusals are the errors that waiting cannot mend.
@@ -33,41 +34,48 @@ var refusals = []uint16{
 	1046, 1049, 1054, // no database chosen, no such database, no such column
 }
 
+// idleSeconds is our wait_timeout, and nobody else's. A pinnedConn is never idle for
+// long, so it ends only the connections of lost processes.
+const idleSeconds = "67"
+
+var errTableLocked = errors.New("another connection has locked the lock table or its rows; " +
+	"if that is mysqldump, give it --single-transaction, or --ignore-table for joblock's tables")
+
 // Whatever the user's DSN and the server's defaults say, each statement must
-// commit by itself, see only what is committed, and return all its rows. A pinnedConn
-// is never idle for long, so wait_timeout ends only those of lost processes.
+// commit by itself, see only what is committed, and return all its rows.
 var setUpConn = []string{
 	"ROLLBACK AND NO CHAIN NO RELEASE",
 	"SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', sql_safe_updates = 0, " +
-		"sql_select_limit = 18446744073709551615, sql_big_selects = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 5, wait_timeout = 60",
+		"sql_select_limit = 18446744073709551615, sql_big_selects = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 1, wait_timeout = " + idleSeconds,
 	"SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 }
 
-// A pinnedConn is one connection, kept out of the pool and replaced when it breaks.
-// No transaction spans its statements, so a process that freezes or is cut off
-// leaves no row locked.
+// A pinnedConn is one connection, which is replaced when it breaks. No transaction
+// spans its statements, so a process that freezes or is cut off leaves no row locked.
 type pinnedConn struct {
+	tables
 	pool   *sql.DB
-	tables tables
+	epochs *epochs
 	inUse  chan struct{} // a mutex that a context can give up on
 
 	setUp  []string // the statements for a new connection
 	conn   *sql.Conn
+	server server
+	epoch  *epoch // nil until checkEpoch has run on this connection
 	locked lockedRows
 }
 
 // A conn is a pinnedConn's connection during one call of do.
 type conn struct {
 	*sql.Conn
-	tables
-	locked *lockedRows
+	*pinnedConn
 }
 
-func newPinnedConn(pool *sql.DB, t tables) *pinnedConn {
-	return &pinnedConn{pool: pool, tables: t, setUp: setUpConn, inUse: make(chan struct{}, 1)}
+func newPinnedConn(pool *sql.DB, t tables, e *epochs) *pinnedConn {
+	return &pinnedConn{pool: pool, tables: t, epochs: e, setUp: setUpConn, inUse: make(chan struct{}, 1)}
 }
 
-// do workerConn fn, which must be safe to repeat: it is called again if a kept
+// do runs fn, which must be safe to repeat: it is called again if a kept
 // connection proves dead, or to get round a locked row.
 func (p *pinnedConn) do(ctx context.Context, fn func(conn) error) error {
 	select {
@@ -76,17 +84,21 @@ func (p *pinnedConn) do(ctx context.Context, fn func(conn) error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if p.epoch != nil && p.epoch.server != p.epochs.known().server { // the other connection has found a new primary
+		p.close()
+	}
+	wasLocked := false
 	for mayRetry := p.conn != nil; ; mayRetry = false {
 		wasChecking := p.locked.isChecking()
 		err := p.connect(ctx)
 		if err == nil {
-			err = fn(conn{Conn: p.conn, tables: p.tables, locked: &p.locked})
+			err = fn(conn{p.conn, p})
 		}
 		if err == nil {
 			return nil
 		}
-		number := serverError(err)
-		if number == errLockWait || errors.Is(err, context.DeadlineExceeded) {
+		number, timedOut := serverError(err), errors.Is(err, context.DeadlineExceeded)
+		if number == errLockWait || timedOut {
 			p.locked.startChecking()
 		}
 		// A connection keeps the rights that it began with, and its server may
@@ -94,11 +106,18 @@ func (p *pinnedConn) do(ctx context.Context, fn func(conn) error) error {
 		if number != errLockWait {
 			p.close()
 		}
+		wasLocked = number == errLockWait || wasLocked && timedOut
+		if wasLocked {
+			err = fmt.Errorf("%w: %w", errTableLocked, err)
+		}
+		if number == errOverflow {
+			err = errNotPrimary
+		}
 		switch {
 		case errors.Is(err, locker.ErrRefused):
 			return err
 		case number == errNoTable:
-			return p.tables.howToCreate(err)
+			return p.howToCreate(err)
 		case slices.Contains(refusals, number):
 			return fmt.Errorf("%w: %w", locker.ErrRefused, err)
 		case !mayRetry, ctx.Err() != nil, number == errLockWait && wasChecking:
@@ -112,10 +131,9 @@ func (p *pinnedConn) connect(ctx context.Context) (err error) {
 		return nil
 	}
 	p.conn, err = p.pool.Conn(ctx)
-	if err != nil {
-		if errors.Is(err, mysql.ErrNoTLS) || err.Error() == "sql: database is closed" { // the latter is not exported
-			return fmt.Errorf("%w: %w", locker.ErrRefused, err)
-		}
+	if errors.Is(err, mysql.ErrNoTLS) {
+		return fmt.Errorf("%w: %w", locker.ErrRefused, err)
+	} else if err != nil {
 		return err
 	}
 	for _, statement := range p.setUp {
@@ -124,14 +142,18 @@ func (p *pinnedConn) connect(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return nil
+	p.server, err = conn{p.conn, p}.identify(ctx)
+	if err != nil {
+		p.close()
+	}
+	return err
 }
 
 // useDatabase moves the pinnedConn to that of a qualified table, since MySQL wants a
 // default for an UPDATE with JSON_TABLE. It must not be called until Guard's
 // table has been made, which belongs in the user's default.
 func (p *pinnedConn) useDatabase(ctx context.Context) error {
-	database, _, qualified := strings.Cut(p.tables.claims, "`.`")
+	database, _, qualified := strings.Cut(p.claims, "`.`")
 	if !qualified {
 		return nil
 	}
@@ -140,12 +162,10 @@ func (p *pinnedConn) useDatabase(ctx context.Context) error {
 	return p.do(ctx, func(c conn) error { return c.exec(ctx, use) })
 }
 
-// close really closes the connection. sql.Conn.Close would return it to the pool, with
-// its settings changed and its wake locks held.
 func (p *pinnedConn) close() {
 	if p.conn != nil {
-		_ = p.conn.Raw(func(any) error { return driver.ErrBadConn })
-		p.conn = nil
+		_ = p.conn.Close() // its pool keeps none
+		p.conn, p.epoch = nil, nil
 	}
 }
 
@@ -165,7 +185,7 @@ func (c conn) write(ctx context.Context, statement string) (sql.Result, error) {
 	}
 }
 
-// each workerConn scan for each row of a query.
+// each runs scan for each row of a query.
 func (c conn) each(ctx context.Context, query string, scan func(*sql.Rows) error) error {
 	rows, err := c.QueryContext(ctx, query)
 	if err != nil {

@@ -17,10 +17,9 @@ import (
 )
 
 // closedDB has a pool that is closed, so that it never dials.
-func closedDB(t *testing.T, maxConns int) *gorm.DB {
+func closedDB(t *testing.T) *gorm.DB {
 	pool, err := sql.Open("mysql", "/app")
 	require.NoError(t, err)
-	pool.SetMaxOpenConns(maxConns)
 	require.NoError(t, pool.Close())
 	db, err := gorm.Open(mysql.New(mysql.Config{Conn: pool, SkipInitializeWithVersion: true}), &gorm.Config{DisableAutomaticPing: true})
 	require.NoError(t, err)
@@ -37,25 +36,18 @@ func TestOpenAndMigrateNameTheMistake(t *testing.T) {
 		"nil":              {nil, "locks", "is nil"},
 		"zero":             {&gorm.DB{}, "locks", "gorm.Open"},
 		"another database": {other, "locks", "needs MySQL or MariaDB"},
-		"closed pool":      {closedDB(t, 0), "locks", "database is closed"},
-		"no table":         {closedDB(t, 0), "", `WithTable("")`},
-		"only a database":  {closedDB(t, 0), "ops.", "WithTable"},
-		"empty database":   {closedDB(t, 0), ".locks", "WithTable"},
-		"three parts":      {closedDB(t, 0), "a.b.c", "WithTable"},
-		"too long":         {closedDB(t, 0), strings.Repeat("t", 59), "1 to 58 characters"},
+		"closed pool":      {closedDB(t), "locks", "database is closed"},
+		"no table":         {closedDB(t), "", `WithTable("")`},
+		"only a database":  {closedDB(t), "ops.", "WithTable"},
+		"empty database":   {closedDB(t), ".locks", "WithTable"},
+		"three parts":      {closedDB(t), "a.b.c", "WithTable"},
+		"too long":         {closedDB(t), strings.Repeat("t", 59), "1 to 58 characters"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := locker.Open(t.Context(), gormlock.New(c.db, gormlock.WithTable(c.table)))
 			assert.ErrorContains(t, err, c.cause)
 			assert.ErrorContains(t, gormlock.Migrate(c.db, gormlock.WithTable(c.table)), c.cause)
 		})
-	}
-}
-
-func TestOpenRefusesAPoolThatLeavesHandlersNothing(t *testing.T) {
-	for size := 1; size <= 2; size++ {
-		_, err := locker.Open(t.Context(), gormlock.New(closedDB(t, size)))
-		assert.ErrorContains(t, err, "raise SetMaxOpenConns to 3 or more")
 	}
 }
 
@@ -67,7 +59,7 @@ func TestGuardNamesTheMistake(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, lease.Unlock()) }()
 
-	db := closedDB(t, 0)
+	db := closedDB(t)
 	assert.ErrorContains(t, gormlock.Guard(db, nil), "the lease is nil")
 	assert.ErrorContains(t, gormlock.Guard(nil, lease), "the transaction is nil")
 	assert.ErrorContains(t, gormlock.Guard(db, lease), "inside a transaction")

@@ -26,7 +26,9 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 	from := rowID{key: prefix}
 	for {
 		page, err := s.listAfter(ctx, from, last)
-		if err != nil {
+		if s.cfg.ReadOnly && serverError(err) == errNoTable { // no worker has created it yet
+			return nil, nil
+		} else if err != nil {
 			return nil, err
 		}
 		for _, r := range page {

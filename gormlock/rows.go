@@ -27,7 +27,7 @@ const (
 	// Each claim follows its key's own row. Writing that row locks it until
 	// the commit, so claims become visible in the order of their fences, and
 	// LAST_INSERT_ID carries the fence from the one row to the next.
-	insertValues = "(%[1]s,'',LAST_INSERT_ID(" + clockMicros + "),0,''," + clock + ",%[5]s)," +
+	insertValues = "(%[1]s,'',LAST_INSERT_ID(%[7]s),0,''," + clock + ",%[5]s)," +
 		"(%[1]s,%[2]s,LAST_INSERT_ID(),%[3]d,%[4]s," + clock + ",%[6]s)"
 	insertUpdate = " ON DUPLICATE KEY UPDATE fence=IF(claim='',LAST_INSERT_ID(GREATEST(fence+1,VALUES(fence))),fence)," +
 		"expires=GREATEST(expires,VALUES(expires))+INTERVAL 1 MICROSECOND" // so that each old row changes; see batchWorker.insert
@@ -37,14 +37,15 @@ const (
 
 	idList = "JSON_TABLE('[%s]','$[*]' COLUMNS(k VARCHAR(2048) CHARACTER SET ascii PATH '$[0]'," +
 		"c VARCHAR(80) CHARACTER SET ascii PATH '$[1]'))"
-	forWriting = "%s"
-	forLocking = "(SELECT k,c FROM %s j LIMIT 1000000)" // MySQL refuses FOR UPDATE on JSON_TABLE itself
-	deleteRows = "DELETE %s FROM %s WHERE %s%s"
-	ifExpired  = " AND expires<=" + clock
-	updateRows = "UPDATE %s SET %s WHERE %s"
+	forWriting   = "%s"
+	forLocking   = "(SELECT k,c FROM %s j LIMIT 1000000)" // MySQL refuses FOR UPDATE on JSON_TABLE itself
+	deleteRows   = "DELETE %s FROM %s WHERE %s AND %s%s"
+	ifFenceBelow = " AND fence<%d"
+	ifExpired    = " AND expires<=" + clock
+	updateRows   = "UPDATE %s SET %s WHERE %s AND %s"
 
 	selectLines = "SELECT lock_key,claim,fence,max_holders,revoked,TIMESTAMPDIFF(MICROSECOND," + clock + ",expires) " +
-		"FROM %s FORCE INDEX (PRIMARY) WHERE lock_key IN (%s) AND max_holders>0"
+		"FROM %s FORCE INDEX (PRIMARY) WHERE %s AND lock_key IN (%s) AND max_holders>0"
 )
 
 // literal is how users' text enters a statement. Placeholders would cost two
@@ -85,8 +86,13 @@ func after(d time.Duration) string {
 func (c conn) insert(ctx context.Context, claims []*claimState, holder string, ttl time.Duration) (sql.Result, error) {
 	slices.SortStableFunc(claims, func(a, b *claimState) int { return cmp.Compare(a.key, b.key) })
 	label, keyExpires, expires := literal(holder), after(ttl+idleRowLife), after(ttl)
+	leastFence := fmt.Sprintf("GREATEST(%s,%d)", clockMicros, c.epoch.firstFence)
 	values := commaList(claims, func(claim *claimState) string {
-		return fmt.Sprintf(insertValues, literal(claim.key), literal(claim.claim), claim.limit, label, keyExpires, expires)
+		fence := leastFence
+		if claim == claims[0] { // once is enough
+			fence = c.ifPrimary(fence)
+		}
+		return fmt.Sprintf(insertValues, literal(claim.key), literal(claim.claim), claim.limit, label, keyExpires, expires, fence)
 	})
 	return c.write(ctx, fmt.Sprintf(insertRows, c.claims)+values+insertUpdate)
 }
@@ -99,7 +105,7 @@ func (c conn) tombstone(ctx context.Context, ids []rowID) error {
 	}
 	slices.SortFunc(ids, rowID.compare)
 	values := commaList(ids, func(id rowID) string {
-		return fmt.Sprintf(tombstoneValues, literal(id.key), literal(id.claim), after(idleRowLife))
+		return fmt.Sprintf(tombstoneValues, literal(id.key), literal(id.claim), c.ifPrimary(after(idleRowLife)))
 	})
 	return c.exec(ctx, fmt.Sprintf(insertRows, c.claims)+values+tombstoneUpdate)
 }
@@ -111,7 +117,7 @@ func (c conn) read(ctx context.Context, lines snapshot, keys []string) error {
 		return nil
 	}
 	byKey := map[string][]row{}
-	err := c.each(ctx, fmt.Sprintf(selectLines, c.claims, commaList(keys, literal)), func(rows *sql.Rows) error {
+	err := c.each(ctx, fmt.Sprintf(selectLines, c.claims, c.server.onPrimary, commaList(keys, literal)), func(rows *sql.Rows) error {
 		var r row
 		var micros int64
 		err := rows.Scan(&r.key, &r.claim, &r.fence, &r.limit, &r.revoked, &micros)
@@ -141,7 +147,7 @@ func (c conn) delete(ctx context.Context, ids []rowID, condition string) error {
 		return nil
 	}
 	from, where := c.selectByID(ids, forWriting)
-	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, from, where, condition))
+	return c.exec(ctx, fmt.Sprintf(deleteRows, c.claims, from, c.server.onPrimary, where, condition))
 }
 
 func (c conn) update(ctx context.Context, ids []rowID, assignment string) error {
@@ -149,5 +155,5 @@ func (c conn) update(ctx context.Context, ids []rowID, assignment string) error 
 		return nil
 	}
 	from, where := c.selectByID(ids, forWriting)
-	return c.exec(ctx, fmt.Sprintf(updateRows, from, assignment, where))
+	return c.exec(ctx, fmt.Sprintf(updateRows, from, assignment, c.server.onPrimary, where))
 }

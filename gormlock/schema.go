@@ -31,10 +31,12 @@ const (
 		"kind VARBINARY(64) NOT NULL, fence BIGINT NOT NULL)" + tableOptions
 	tableOptions = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
 
+	// JSON_TABLE is the newest feature that we use.
+	probeVersion = "SELECT 1 FROM JSON_TABLE('[]','$[*]' COLUMNS(k INT PATH '$')) j"
 	probeTable   = "SELECT 1 FROM %s LIMIT 0"
 	probeClaims  = "SELECT lock_key,claim,fence,max_holders,holder,since,expires,revoked FROM %s LIMIT 0"
 	selectFormat = "SELECT tick FROM %s WHERE lock_key = ''"
-	insertFormat = "INSERT IGNORE INTO %s (lock_key, tick) VALUES ('', %d)"
+	insertFormat = "INSERT INTO %s (lock_key, tick) VALUES ('', %s) ON DUPLICATE KEY UPDATE tick=tick"
 	probeFencing = "SELECT LAST_INSERT_ID(7) = LAST_INSERT_ID()"
 )
 
@@ -61,10 +63,11 @@ func (t tables) howToCreate(err error) error {
 // store. It commits no transaction of db's, and replicas may call it at once.
 // After an error some of the tables may exist.
 func Migrate(db *gorm.DB, opts ...Option) error {
-	pool, tables, err := New(db, opts...).resolve()
+	pools, tables, err := New(db, opts...).resolve()
 	if err == nil {
 		ctx := cmp.Or(db.Statement.Context, context.Background())
-		pinned := newPinnedConn(pool, tables)
+		defer pools.close()
+		pinned := newPinnedConn(pools.pinned, tables, nil)
 		defer pinned.close()
 		err = pinned.do(ctx, func(c conn) error {
 			if err := c.prepareSchema(ctx, true); err != nil {
@@ -82,7 +85,14 @@ func Migrate(db *gorm.DB, opts ...Option) error {
 // create needs the right to create the table only if it is missing.
 func (c conn) create(ctx context.Context, statement, table string) error {
 	err := c.exec(ctx, fmt.Sprintf(probeTable, table))
-	if serverError(err) != 0 {
+	if number := serverError(err); number == 0 || number == errLockWait {
+		return err
+	}
+	if err := c.exec(ctx, "SELECT "+c.server.onPrimary); err != nil {
+		return err
+	}
+	err = c.exec(ctx, fmt.Sprintf(statement, table))
+	for serverError(err) == errLockWait { // another replica is creating it
 		err = c.exec(ctx, fmt.Sprintf(statement, table))
 	}
 	if serverError(err) != 0 {
@@ -93,12 +103,22 @@ func (c conn) create(ctx context.Context, statement, table string) error {
 
 // prepareSchema reads the format before it touches the lock table, which
 // another format may lay out differently.
-func (c conn) prepareSchema(ctx context.Context, migrate bool) (err error) {
-	if migrate {
+func (c conn) prepareSchema(ctx context.Context, migrate bool) error {
+	err := c.exec(ctx, probeVersion)
+	if serverError(err) == errSyntax {
+		return fmt.Errorf("%w: the server's version is %s, and joblock needs MySQL 8.0 or MariaDB 10.6, for JSON_TABLE", locker.ErrRefused, c.server.version)
+	}
+	if serverError(err) != 0 { // such as no default database
+		err = nil
+	}
+	if err == nil && migrate {
 		err = c.create(ctx, createMarks, c.marks)
 	}
 	if err == nil {
 		err = c.checkFormat(ctx)
+	}
+	if errors.Is(err, sql.ErrNoRows) {
+		err = c.exec(ctx, fmt.Sprintf(insertFormat, c.marks, c.ifPrimary(fmt.Sprint(format))))
 	}
 	if err == nil && migrate {
 		err = c.create(ctx, createClaims, c.claims)
@@ -113,14 +133,20 @@ func (c conn) prepareSchema(ctx context.Context, migrate bool) (err error) {
 	return err
 }
 
+// checkFormat returns sql.ErrNoRows if none is recorded.
 func (c conn) checkFormat(ctx context.Context) error {
 	var stored int64
 	err := c.QueryRowContext(ctx, fmt.Sprintf(selectFormat, c.marks)).Scan(&stored)
-	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		return c.exec(ctx, fmt.Sprintf(insertFormat, c.marks, format))
-	case err == nil && stored != format:
+	if err == nil && stored != format {
 		return fmt.Errorf("%w: the locks are stored in format %d, and this release reads format %d", locker.ErrRefused, stored, format)
+	}
+	return err
+}
+
+func (c conn) checkFormatIfAny(ctx context.Context) error {
+	err := c.checkFormat(ctx)
+	if errors.Is(err, sql.ErrNoRows) || serverError(err) == errNoTable {
+		return nil
 	}
 	return err
 }

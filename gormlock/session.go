@@ -1,6 +1,7 @@
 package gormlock
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -15,6 +16,7 @@ import (
 // maintenance one does the rest, so that no queue of calls can delay a renewal.
 type session struct {
 	cfg         locker.SessionConfig
+	pools       *pools
 	maintenance *pinnedConn
 	worker      *batchWorker
 	calls       *batch.Batcher[op, result]
@@ -24,13 +26,37 @@ type session struct {
 	background sync.WaitGroup
 }
 
-func startSession(cfg locker.SessionConfig, maintenance, workerConn *pinnedConn) *session {
-	s := &session{cfg: cfg, maintenance: maintenance}
+func newSession(cfg locker.SessionConfig, p *pools, t tables) *session {
+	shared := &epochs{ttl: cfg.TTL, logger: cfg.Logger}
+	s := &session{cfg: cfg, pools: p, maintenance: newPinnedConn(p.pinned, t, shared)}
 	s.open, s.stop = context.WithCancel(context.Background())
-	s.worker = newBatchWorker(s, workerConn)
+	s.worker = newBatchWorker(s, newPinnedConn(p.pinned, t, shared))
 	s.calls = batch.New(cfg.Timeout, s.worker.send)
-	s.background.Go(func() { timing.Repeat(s.open, s.sweep) })
 	return s
+}
+
+// start checks the server and the tables, and starts the sweep.
+func (s *session) start(ctx context.Context, migrate bool) error {
+	err := s.maintenance.do(ctx, func(c conn) error {
+		err := c.prepareSchema(ctx, migrate)
+		if err == nil && migrate {
+			_ = c.create(ctx, createFences, fencesTable) // only Guard needs it, and says so
+		}
+		return err
+	})
+	if err == nil {
+		err = s.worker.conn.do(ctx, func(c conn) error { return c.checkFencing(ctx) })
+	}
+	if err == nil {
+		err = cmp.Or(s.maintenance.useDatabase(ctx), s.worker.conn.useDatabase(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	// A Locker that cannot write yet may still list. Its first write checks again.
+	_ = s.worker.conn.do(ctx, func(c conn) error { return c.checkEpoch(ctx) })
+	s.background.Go(func() { timing.Repeat(s.open, s.sweep) })
+	return nil
 }
 
 func (s *session) rowOf(c locker.Claim) rowID { return rowID{key: c.Key, claim: s.cfg.ClaimName(c.ID)} }
@@ -57,13 +83,28 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (renewal loc
 }
 
 func (s *session) renew(ctx context.Context, c conn, claims []locker.Claim, renewal *locker.Renewal) error {
-	keys := make([]string, len(claims))
-	rows := make([]rowID, len(claims), 2*len(claims))
-	for i, claim := range claims {
-		keys[i], rows[i] = claim.Key, s.rowOf(claim)
+	if err := c.checkEpoch(ctx); err != nil {
+		return err
+	}
+	var keys []string
+	var rows []rowID
+	claims = slices.DeleteFunc(slices.Clone(claims), func(claim locker.Claim) bool {
+		isVoid := !claim.Held && claim.Fence < c.epoch.firstFence
+		if isVoid {
+			renewal.Lost = append(renewal.Lost, claim.ID)
+		}
+		return isVoid
+	})
+	for _, claim := range claims {
+		keys, rows = append(keys, claim.Key), append(rows, s.rowOf(claim))
 	}
 	slices.Sort(keys)
 	keys = slices.Compact(keys)
+	if c.epoch.pause > 0 {
+		if err := s.restore(ctx, c, claims, keys); err != nil {
+			return err
+		}
+	}
 	stuck, err := c.stuckRows(ctx, keys)
 	if err != nil {
 		return err
@@ -86,7 +127,9 @@ func (s *session) renew(ctx context.Context, c conn, claims []locker.Claim, rene
 	}
 	for _, claim := range claims {
 		found, inLine := lines.find(s.rowOf(claim))
-		overtaken := claim.Held && !found.held // as happens if the key's own row is deleted by hand
+		// This happens if the key's own row is deleted by hand. A holder from before a
+		// failover is not overtaken by the rows ahead of it, whose deletion was lost.
+		overtaken := claim.Held && !found.held && claim.Fence >= c.epoch.firstFence
 		switch {
 		case !inLine || found.fence != claim.Fence || overtaken:
 			renewal.Lost = append(renewal.Lost, claim.ID)
@@ -117,5 +160,6 @@ func (s *session) Close() error {
 	s.worker.stop()
 	s.background.Wait()
 	s.maintenance.close()
+	s.pools.close()
 	return nil
 }

@@ -38,6 +38,14 @@ func (s *session) sweepAfter(ctx context.Context, key string) (end string) {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
 	err := s.maintenance.do(ctx, func(c conn) error {
+		if err := c.checkEpoch(ctx); err != nil {
+			return err
+		}
+		if key == "" {
+			if err := c.recordLeaseTime(ctx); err != nil {
+				return err
+			}
+		}
 		ends, err := c.rowIDs(ctx, fmt.Sprintf(selectPageEnd, c.claims, literal(key)))
 		if err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -11,7 +12,7 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-const maxRounds = 5
+const maxRounds = 6
 
 // A plan is what must follow one reading of the lines.
 type plan struct {
@@ -19,6 +20,7 @@ type plan struct {
 	toRemove   []*claimState
 	busy       []*call // to be answered once their claims are removed
 	expired    []rowID
+	void       []rowID         // waiters from before a failover
 	hasExpired map[string]bool // for each key that has been checked
 }
 
@@ -55,6 +57,9 @@ func (w *batchWorker) tryAndRefresh(ctx context.Context, c conn, tries []*call, 
 		}
 		maps.DeleteFunc(keys, func(key string, _ bool) bool { return w.admitWaiters(key, lines, &next) })
 		if err := c.delete(ctx, next.expired, ifExpired); err != nil {
+			return err
+		}
+		if err := c.delete(ctx, next.void, fmt.Sprintf(ifFenceBelow, c.epoch.firstFence)); err != nil {
 			return err
 		}
 		if err := w.remove(ctx, c, next.toRemove); err != nil {
@@ -109,6 +114,9 @@ func (w *batchWorker) answer(try *call, lines snapshot, next *plan) {
 	case claim.rejected: // its deletion went unanswered, and may land after a grant
 		claim.mayArriveLate = true
 		next.reject(try, claim)
+		return
+	case inLine && claimRow.fence < w.conn.epoch.firstFence:
+		next.void = append(next.void, claim.rowID)
 		return
 	case mustExtend || mayJoin:
 		next.toInsert = append(next.toInsert, claim)

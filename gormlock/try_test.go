@@ -23,7 +23,7 @@ func TestNoAnswerRestsOnAnExpiredRow(t *testing.T) {
 		limit := rapid.IntRange(1, 4).Draw(t, "limit")
 		ahead := rapid.SliceOfN(rapid.SampledFrom([]time.Duration{0, time.Second}), limit, 8).Draw(t, "time left to those ahead")
 		claim := locker.Claim{ID: 1, Key: "key", Limit: limit, Queue: rapid.Bool().Draw(t, "queue")}
-		w := newBatchWorker(&session{cfg: locker.SessionConfig{ID: "SELF", TTL: time.Second}}, nil)
+		w := newBatchWorker(&session{cfg: locker.SessionConfig{ID: "SELF", TTL: time.Second}, pools: &pools{}}, &pinnedConn{epoch: &epoch{}})
 		own := w.stateOf(claim)
 
 		rows := []row{{rowID: own.rowID, fence: 100, limit: limit, timeLeft: time.Second}}

@@ -56,13 +56,13 @@ func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done
 	for claim := range waiters.claims {
 		claimRow, inLine := lines.find(claim.rowID)
 		switch {
+		case !inLine || claimRow.fence < w.conn.epoch.firstFence:
+			w.cfg.Recheck()
+			w.stopWaiting(claim)
 		case claimRow.held:
 			w.cfg.Admit(claim.id, claimRow.fence)
 			claim.admittedAt = time.Now()
 			w.deferred[claim] = true
-			w.stopWaiting(claim)
-		case !inLine:
-			w.cfg.Recheck()
 			w.stopWaiting(claim)
 		default:
 			firstWaiter = min(firstWaiter, lines.indexes[claim.rowID])

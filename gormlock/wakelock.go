@@ -18,7 +18,7 @@ import (
 // rows decide, and where a wake lock is missing or not offered, waiters poll.
 const (
 	maxWakeLocks = 1000 // on one connection; the server searches them one by one
-	maxListeners = 8    // each takes a connection from the pool
+	maxListeners = 8    // each takes a connection
 
 	acquireWakeLock = "GET_LOCK('%[1]s',1)" // it waits, since a listener may have it for an instant
 	// The server may keep a broken connection, and its wake locks, long after we gave up on it.
@@ -41,6 +41,7 @@ func (w *batchWorker) noticeNewConn(c conn) {
 		return
 	}
 	w.wakeLockConn, w.wakeLocks = c.Conn, map[*claimState]bool{}
+	w.pools.dropIdleListeners() // they may have broken too
 	for _, claim := range w.claims {
 		if claim.inserted {
 			claim.wakeLockDue = time.Now()
@@ -117,10 +118,7 @@ func (w *batchWorker) listenTo(key string, claims []string) (all bool) {
 
 // startListener returns nil if there is no connection to spare.
 func (w *batchWorker) startListener(key, claim string, last *listener) *listener {
-	stats := w.conn.pool.Stats()
-	poolSize := stats.MaxOpenConnections
-	poolIsTight := poolSize > 0 && (stats.InUse >= poolSize-1 || len(w.listenerSlots) >= poolSize/4)
-	if poolIsTight || len(w.listenerSlots) == maxListeners {
+	if len(w.listenerSlots) == cap(w.listenerSlots) {
 		return nil
 	}
 	w.listenerSlots <- struct{}{}
@@ -149,7 +147,7 @@ func (w *batchWorker) listen(claim string, l *listener) {
 	for !l.done.Load() {
 		ctx, cancel := context.WithTimeout(w.open, time.Second+w.cfg.Timeout)
 		var free sql.NullBool
-		err := w.conn.pool.QueryRowContext(ctx, query).Scan(&free)
+		err := w.pools.listeners.QueryRowContext(ctx, query).Scan(&free)
 		cancel()
 		if err != nil || free.Bool || !free.Valid {
 			return

@@ -70,7 +70,7 @@ type batchWorker struct {
 
 func newBatchWorker(s *session, conn *pinnedConn) *batchWorker {
 	return &batchWorker{
-		session: s, conn: conn, listenerSlots: make(chan struct{}, maxListeners),
+		session: s, conn: conn, listenerSlots: make(chan struct{}, s.pools.maxListeners),
 		claims: map[locker.ClaimID]*claimState{}, waiters: map[string]*keyWaiters{}, polled: map[string]bool{}, deferred: map[*claimState]bool{},
 		deferredTimer: batch.NewTimer(func() { s.calls.Go(op{kind: opDeferred}) }),
 		pollTimer:     batch.NewTimer(func() { s.calls.Go(op{kind: opPoll}) }),
@@ -145,6 +145,15 @@ func (w *batchWorker) apply(ctx context.Context, c conn, calls []*call, released
 	w.noticeNewConn(c)
 	if len(calls) == 1 && calls[0].Req.kind == opPing {
 		return c.PingContext(ctx)
+	}
+	if err := c.checkEpoch(ctx); err != nil {
+		return err
+	}
+	if c.epoch.pause > 0 {
+		for _, try := range unfinished(calls, opTry) {
+			try.Res.answer = locker.Answer{Standing: locker.Paused, RetryAfter: c.epoch.pause}
+			try.Finish(nil)
+		}
 	}
 	if c.locked.isChecking() {
 		if err := w.failBlockedCalls(ctx, c, calls, toRefresh); err != nil {

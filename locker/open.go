@@ -81,7 +81,7 @@ func open(ctx context.Context, store Store, cfg config) (*Locker, error) {
 	defer cancel()
 	var err error
 	l.session, err = store.Open(ctx, SessionConfig{
-		ID: l.id, Holder: cfg.holder, TTL: cfg.ttl, Timeout: l.timeout, Logger: l.logger,
+		ID: l.id, Holder: cfg.holder, TTL: cfg.ttl, Timeout: l.timeout, Logger: l.logger, ReadOnly: cfg.readOnly,
 		Admit: l.admit, Recheck: func() { signal(l.renewNow) },
 	})
 	if err != nil && errors.Is(context.Cause(ctx), errOpenTimeout) {
@@ -89,6 +89,9 @@ func open(ctx context.Context, store Store, cfg config) (*Locker, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("joblock: open %s store: %w", l.kind, err)
+	}
+	if cfg.readOnly {
+		l.session = readOnlySession{Session: l.session, ttl: cfg.ttl}
 	}
 	first, err := l.session.Renew(ctx, nil)
 	if err != nil {

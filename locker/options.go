@@ -32,6 +32,7 @@ type config struct {
 	logger       *slog.Logger
 	observer     Observer
 	waitForStore bool
+	readOnly     bool
 }
 
 // WithTTL sets the lease time: how long a dead holder keeps its key. It does
@@ -53,6 +54,10 @@ func WithObserver(o Observer) Option { return func(c *config) { c.observer = o }
 // before its store. A mistake that waiting cannot mend, such as a wrong password,
 // option or certificate, still fails at once.
 func WaitForStore() Option { return func(c *config) { c.waitForStore = true } }
+
+// ReadOnly opens a Locker that only lists. It creates, sweeps and writes nothing, so
+// it may be opened on a replica. Calls that would write fail with [ErrRefused].
+func ReadOnly() Option { return func(c *config) { c.readOnly = true } }
 
 func newConfig(opts []Option) (config, error) {
 	host, _ := os.Hostname() // only a label
@@ -76,7 +81,7 @@ type LockOption func(*lockopt.Settings)
 
 // WaitAtMost gives up after d with [ErrBusy], or with the store's error if the
 // store cannot confirm that the key is busy. Zero is one try.
-// A Redis that has just restarted can do neither, and its pause is waited out.
+// A store that has just restarted or failed over can do neither, and its pause is waited out.
 func WaitAtMost(d time.Duration) LockOption {
 	return func(s *lockopt.Settings) {
 		s.Bounded, s.Wait = true, d

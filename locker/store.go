@@ -56,6 +56,9 @@ type SessionConfig struct {
 	TTL     time.Duration // the lease time to ask for
 	Timeout time.Duration // the longest that one round trip should be given
 	Logger  *slog.Logger
+	// ReadOnly says that the session will only be asked to list, and must write
+	// nothing, not even in Open.
+	ReadOnly bool
 
 	// Admit says that a waiting claim has become a holder, and the Locker believes
 	// it: a call before then gives the key two holders. A true call may be repeated,

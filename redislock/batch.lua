@@ -8,11 +8,12 @@
 -- so that a long line is read once. The action is a bare verb if the claim is
 -- exclusive and no other operation is on its key.
 local function readRequest()
-  local HEADER = 8
+  local HEADER = 9
   local count = (#ARGV - HEADER) / 3
   return {
     session = ARGV[1], label = ARGV[2], channel = ARGV[3], sequence = ARGV[4], -- 0 for a renewal
     ttl = ARGV[5] + 0, leastPause = ARGV[6] + 0, knownEpoch = ARGV[7] + 0, knownFence = ARGV[8] + 0,
+    forgotScript = ARGV[9] == '1',
     fields = { unpack(ARGV, HEADER + 1, HEADER + count) },
     claims = { unpack(ARGV, HEADER + count + 1, HEADER + 2 * count) },
     actions = { unpack(ARGV, HEADER + 2 * count + 1) },
@@ -88,9 +89,13 @@ if sequence + 0 < lastSequence + 0 then
 end
 put(db, request.session, db.expiryText .. ' ' .. sequence .. ' ' .. request.label)
 
-local replicas = checkServer(db, request)
+local replication = checkServer(db, request)
+local acksNeeded, silentFor, sentinels = checkReplicas(db, request, replication)
 local uncontendedFence, others = applyUncontended(db, request)
-local reply = { db.epoch, 0, math.max(db.pause - db.now, 0), replicas, db.silent and 1 or 0, db.micros, uncontendedFence }
+local reply = {
+  db.epoch, 0, acksNeeded, db.anonymous and 1 or 0, db.silent and 1 or 0, silentFor, sentinels,
+  math.max(db.pause - db.now, 0), db.micros, uncontendedFence,
+}
 local admitted = #others > 0 and applyToLines(db, request, others, reply) or {}
 commit(db, request, admitted)
 reply[2] = db.fence

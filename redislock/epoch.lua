@@ -51,7 +51,7 @@ local function checkEpoch(db, request, replication)
       return nil
     end
     put(db, 'server', server)
-    db.silent = false
+    db.isNewServer = true
     local wasPromoted = string.find(formerReplid, '[^0]')
     if wasPromoted then
       return db.now
@@ -81,7 +81,7 @@ local function checkEpoch(db, request, replication)
 
   -- Leases that this data lacks may have been granted until forgottenUntil.
   local forgottenUntil = serverChangedAt()
-  if hasLostData() then
+  if hasLostData() or db.anonymous and (request.forgotScript or not db.epoch) then
     forgottenUntil = db.now
   end
   if forgottenUntil or not db.epoch then
@@ -98,31 +98,51 @@ local function checkEpoch(db, request, replication)
   end
 end
 
--- checkServer sets db.paused and db.silent, and returns how many replicas are online.
--- They acknowledge each second. If all have fallen silent this may be a primary
--- that is cut off, so it stays marked as silent after it has dropped them.
+-- checkServer sets db.paused and db.anonymous, and returns what INFO says of replication.
 local function checkServer(db, request)
-  local replication, wasSilent = redis.pcall('INFO', 'replication'), db.silent
-  if type(replication) ~= 'string' then
+  local replication, isMiniredis = redis.pcall('INFO', 'replication'), false
+  if type(replication) ~= 'string' then -- miniredis lacks the section, and has no restarts or replicas
+    isMiniredis = not replication or string.find(replication.err or '', 'section (replication)', 1, true)
     replication = ''
   end
   local unchanged = db.epoch == request.knownEpoch and db.fence >= request.knownFence
     and string.find(replication, 'master_replid:' .. (db.replid or '?'), 1, true)
   if not unchanged or request.sequence == '0' then
+    db.anonymous = not isMiniredis and not string.find(replication, 'master_replid2:', 1, true)
     checkEpoch(db, request, replication)
   end
   db.paused = db.pause > db.now
+  return replication
+end
 
-  local replicas, anyHeard = 0, false
-  if not string.find(replication, 'connected_slaves:0', 1, true) then
+-- checkReplicas sets db.silent. Replicas acknowledge each second. If all have fallen
+-- silent this may be a primary that is cut off, so it stays marked after it has dropped
+-- them. It returns how many acknowledgements a write needs, how long the silence has
+-- lasted, and how many Sentinels there were when it began.
+local function checkReplicas(db, request, replication)
+  local wasSilent, acksNeeded, anyHeard = db.silent, 0, false
+  db.silent = not db.isNewServer and wasSilent
+  if not db.anonymous and not string.find(replication, 'connected_slaves:0', 1, true) then
     for lag in string.gmatch(replication, 'state=online,offset=[1-9]%d*,lag=(%d+)') do
-      replicas = replicas + 1
+      acksNeeded = 1
       anyHeard = anyHeard or tonumber(lag) < 2
       db.silent = not anyHeard and '1'
     end
   end
-  if db.silent ~= wasSilent then
-    put(db, 'silent', db.silent)
+  if not db.silent then
+    if wasSilent or request.sequence == '0' then -- an earlier release deletes only the first
+      put(db, 'silent', false)
+      put(db, 'silence', false)
+    end
+    return acksNeeded, 0, 0
   end
-  return replicas
+
+  local silence = wasSilent and not db.isNewServer and redis.call('HGET', KEYS[1], 'silence')
+  if not silence then
+    silence = db.nowText .. ' ' .. (redis.pcall('PUBSUB', 'NUMSUB', '__sentinel__:hello')[2] or 0)
+    put(db, 'silent', '1')
+    put(db, 'silence', silence)
+  end
+  local since, sentinels = string.match(silence, '(%d+) (%d+)')
+  return acksNeeded, db.now - since, sentinels + 0
 end

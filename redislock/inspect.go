@@ -117,7 +117,7 @@ func (s *session) Weaknesses(ctx context.Context) ([]string, error) {
 
 		info := client.InfoMap(ctx)
 		if err := info.Err(); errors.As(err, &refusal) {
-			note(true, "this user may not run INFO: a restart, a promotion or a primary that is cut off can go unnoticed, and give a key two holders")
+			note(true, "this user may not run INFO: the settings cannot be checked, and a replica that is attached later is not waited for")
 			return nil
 		} else if err != nil {
 			return err

@@ -1,8 +1,9 @@
 package redislock
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,33 +29,84 @@ type session struct {
 	cfg    locker.SessionConfig
 	view   view
 
+	// For a server that is anonymous.
+	ownScript      script
+	infoWorks      bool        // outside scripts; it is set before any goroutine starts
+	cachesNoScript atomic.Bool // it has not had the script since that was last sent
+
 	calls           *batch.Batcher[op, result]
 	sequence        int64       // numbers the batches; only the batcher's goroutine uses it
 	sweepCursor     string      // only the sweep's goroutine uses it
 	unanswered      atomic.Bool // a batch may still be on its way
 	cannotSubscribe atomic.Bool // the subscription is refused
+	mustReconnect   atomic.Bool // the pool may keep connections to a former primary
 	mustResubscribe atomic.Bool // the subscription may be on a former primary
 
+	open       context.Context // ends at Close
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
 
 func openSession(ctx context.Context, store *Store, server *server, cfg locker.SessionConfig) (locker.Session, error) {
-	s := &session{store: store, server: server, field: "s:" + cfg.ID, cfg: cfg, sweepCursor: "0"}
-	// The epoch must exist before the subscription, or this session would take
-	// itself for one that has outlived the hash.
-	if _, err := s.run(ctx, 0, nil, false); err != nil {
+	s := &session{store: store, server: server, field: "s:" + cfg.ID, cfg: cfg, ownScript: scriptOf(server.channel), sweepCursor: "0"}
+	s.open, s.stop = context.WithCancel(context.Background())
+	s.calls = batch.New(cfg.Timeout, s.send)
+	prepare := s.join
+	if cfg.ReadOnly {
+		prepare = s.checkFormat
+	}
+	if err := prepare(ctx); err != nil {
+		s.stopGoroutines()
 		return nil, err
 	}
-	s.calls = batch.New(cfg.Timeout, s.send)
-	life, stop := context.WithCancel(context.Background())
-	s.stop = stop
+	return s, nil
+}
+
+// join enters the session in the hash, and starts its goroutines.
+func (s *session) join(ctx context.Context) error {
+	// The epoch must exist before the subscription, or this session would take
+	// itself for one that has outlived the hash.
+	err := s.server.withPrimary(ctx, func(client *redis.Client) error {
+		first, err := s.eval(ctx, client, request{})
+		if err == nil && first.anonymous {
+			err = s.checkAnonymous(ctx, client)
+		}
+		if err != nil {
+			return err
+		}
+		if doubt := s.updateView(first, 0, false); doubt != nil {
+			doubt.awaitVerdict(ctx, helloWait)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
 	// Until the subscription stands, a newcomer could not tell a flush from first use.
 	subscribing, attempted := context.WithTimeout(ctx, subscribeWait)
-	s.background.Go(func() { s.listen(life, attempted) })
-	s.background.Go(func() { timing.Repeat(life, s.sweep) })
+	s.background.Go(func() { s.listen(s.open, attempted) })
+	s.background.Go(func() { timing.Repeat(s.open, s.sweep) })
 	<-subscribing.Done()
-	return s, nil
+	return nil
+}
+
+func (s *session) checkFormat(ctx context.Context) error {
+	return s.server.withPrimary(ctx, func(client *redis.Client) error {
+		format, err := client.HGet(ctx, s.server.hash, "format").Result()
+		if errors.Is(err, redis.Nil) {
+			return nil
+		}
+		if err == nil && format != "1" {
+			return fmt.Errorf("%w: the locks are stored in format %q, and this release reads format 1", locker.ErrRefused, format)
+		}
+		return err
+	})
+}
+
+func (s *session) stopGoroutines() {
+	s.stop()
+	s.calls.Close()
+	s.background.Wait()
 }
 
 func (s *session) send(ctx context.Context, calls []*batch.Call[op, result]) error {
@@ -93,15 +145,15 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 	case err != nil:
 		return locker.Answer{}, err
 	case r.status == statusHeld:
-		return locker.Answer{Standing: locker.Held, Term: r.term, Fence: r.fenceOrMark}, nil
+		return locker.Answer{Standing: locker.Held, Term: r.batch.term, Fence: r.fenceOrMark}, nil
 	case r.status == statusBusy:
 		return locker.Answer{Standing: locker.Busy}, nil
 	case r.status == statusPaused:
-		return locker.Answer{Standing: locker.Paused, RetryAfter: r.pause}, nil
+		return locker.Answer{Standing: locker.Paused, RetryAfter: r.batch.pause}, nil
 	case s.cannotSubscribe.Load():
 		r.retryAfter = min(r.retryAfter, pollInterval)
 	}
-	return locker.Answer{Standing: locker.Waiting, Term: r.term, Fence: r.fenceOrMark, RetryAfter: r.retryAfter}, nil
+	return locker.Answer{Standing: locker.Waiting, Term: r.batch.term, Fence: r.fenceOrMark, RetryAfter: r.retryAfter}, nil
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
@@ -120,10 +172,16 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Rene
 			ops[i].verb = "renewHolder"
 		}
 	}
-	renewal := locker.Renewal{Term: locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL}}
 	r, err := s.run(ctx, 0, ops, len(claims) > 0)
-	if err != nil || r.unacked != nil {
-		return locker.Renewal{}, cmp.Or(err, r.unacked)
+	if err == nil {
+		err = r.unacked
+	}
+	if err != nil {
+		return locker.Renewal{}, err
+	}
+	renewal := locker.Renewal{Term: r.term}
+	if r.silent { // the term reaches only as far as the latest confirmation allows
+		renewal.Next = min(confirmEvery/2, locker.RenewalInterval(s.cfg.TTL))
 	}
 	for i, c := range claims {
 		status := r.results[i].status
@@ -142,10 +200,13 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Rene
 
 func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error) {
 	r, err := s.calls.Do(ctx, op{verb: "mark", field: "m:" + key, fenceOrMark: max(raiseTo.UnixMicro(), 0)})
+	if err != nil {
+		return mark, now, err
+	}
 	if r.fenceOrMark > 0 {
 		mark = time.UnixMicro(r.fenceOrMark)
 	}
-	return mark, r.now, err
+	return mark, r.batch.now, nil
 }
 
 func (s *session) Revoke(ctx context.Context, key string) error {
@@ -156,10 +217,8 @@ func (s *session) Revoke(ctx context.Context, key string) error {
 // Close deletes the session's field, unless it is still needed to turn away a
 // late batch. The sweep takes those that are left.
 func (s *session) Close() error {
-	s.stop()
-	s.calls.Close()
-	s.background.Wait()
-	if s.unanswered.Load() {
+	s.stopGoroutines()
+	if s.cfg.ReadOnly || s.unanswered.Load() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)

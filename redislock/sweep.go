@@ -3,6 +3,7 @@ package redislock
 import (
 	"context"
 	_ "embed"
+	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,8 +21,12 @@ func (s *session) sweep(ctx context.Context) (pause time.Duration) {
 	var seen, deleted int64
 	_ = s.server.withPrimary(ctx, func(client *redis.Client) error { // renewal reports a server's trouble
 		page, err := sweepScript.Run(ctx, client, []string{s.server.hash}, s.sweepCursor).Slice()
+		if err != nil || len(page) != 3 {
+			return err
+		}
+		counts, err := integers(page[1:])
 		if err == nil {
-			s.sweepCursor, seen, deleted = page[0].(string), page[1].(int64), page[2].(int64)
+			s.sweepCursor, seen, deleted = fmt.Sprint(page[0]), counts[0], counts[1]
 		}
 		return err
 	})

@@ -64,17 +64,21 @@ func (l layout) checkOwnership(ctx context.Context, z *zkSession) error {
 // ensure creates what is missing, and checks the stored format.
 func (l layout) ensure(ctx context.Context, z *zkSession) error {
 	for {
-		stored, _, err := z.get(ctx, l.format)
-		if err == nil && string(stored) != format {
-			return fmt.Errorf("%w: the locks are stored in format %q, and this release reads format %s", locker.ErrRefused, stored, format)
-		}
-		if !errors.Is(err, zk.ErrNoNode) {
+		if err := l.checkFormat(ctx, z); !errors.Is(err, zk.ErrNoNode) {
 			return err
 		}
 		if err := except(l.create(ctx, z, l.format, []byte(format)), zk.ErrNodeExists); err != nil {
 			return err
 		}
 	}
+}
+
+func (l layout) checkFormat(ctx context.Context, z *zkSession) error {
+	stored, _, err := z.get(ctx, l.format)
+	if err == nil && string(stored) != format {
+		return fmt.Errorf("%w: the locks are stored in format %q, and this release reads format %s", locker.ErrRefused, stored, format)
+	}
+	return err
 }
 
 // create makes a persistent node, and any that are missing above it.

@@ -55,13 +55,17 @@ func openSession(ctx context.Context, store *Store, addrs []string, root string,
 	if err == nil {
 		err = s.layout.checkOwnership(ctx, z)
 	}
-	if err == nil {
+	if err == nil && cfg.ReadOnly {
+		err = except(s.layout.checkFormat(ctx, z), zk.ErrNoNode)
+	} else if err == nil {
 		err = s.prepare(ctx, z)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.background.Go(func() { timing.Repeat(life, s.sweep) })
+	if !cfg.ReadOnly {
+		s.background.Go(func() { timing.Repeat(life, s.sweep) })
+	}
 	return s, nil
 }
 

@@ -26,7 +26,7 @@ A key or a holder with spaces or unprintable bytes is shown in quotes, as
   joblock list invoice: --json | jq -r '.[] | select(.waiting > 0) | .key'`,
 		Args: argumentCount(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := s.connect(cmd.Context())
+			c, err := s.connect(cmd.Context(), locker.ReadOnly())
 			if err != nil {
 				return err
 			}

@@ -114,7 +114,7 @@ func (s *store) completeKey(cmd *cobra.Command, args []string, prefix string) (k
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 	defer cancel()
-	c, err := s.connect(ctx, locker.WithLogger(slog.New(slog.DiscardHandler)))
+	c, err := s.connect(ctx, locker.ReadOnly(), locker.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

@@ -22,6 +22,9 @@ var unsyncedMySQL = servers.MySQLOptions{Args: []string{"--innodb-flush-log-at-t
 func startMySQL(t *testing.T) setup {
 	m := servers.StartMySQL(t, unsyncedMySQL)
 	spec := setups.OfMySQL(t, m)
+	address := servers.NewProxy(t, m.Addr)
+	spec.Addrs = []string{address.Addr}
+	serverID := 1
 	exec := func(statement string) {
 		_, err := m.Admin.Exec(statement)
 		if server, ok := errors.AsType[*mysql.MySQLError](err); !ok || server.Number != errNoSuchConnection {
@@ -45,6 +48,13 @@ func startMySQL(t *testing.T) setup {
 		spec: spec, ttl: time.Second, keepsFor: time.Minute,
 		faults: []fault{
 			timedFault("server killed", func(*worker) func() { return kill(m.Process) }).asMajor(),
+			untimedFault("failover, the last commits lost", func() {
+				serverID++
+				old := m
+				m = old.StartCopy(t, serverID)
+				address.MoveTo(m.Addr)
+				old.Discard(t)
+			}).asForgetful().asMajor(),
 			timedFault("server paused", func(*worker) func() { return pause(m.Process) }),
 			timedFault("server read-only", func(*worker) func() {
 				exec("SET GLOBAL read_only=ON")
@@ -67,7 +77,7 @@ func startMySQL(t *testing.T) setup {
 			return err
 		},
 		leftovers: func(all bool) ([]string, error) {
-			return column("SELECT CONCAT(lock_key,' ',claim) FROM "+spec.Database+"."+spec.Namespace+" WHERE ? OR max_holders>0", all)
+			return column("SELECT CONCAT(lock_key,' ',claim) FROM "+spec.Database+"."+spec.Namespace+" WHERE lock_key<>'' AND (? OR max_holders>0)", all)
 		},
 	}
 }

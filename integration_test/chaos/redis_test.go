@@ -108,6 +108,12 @@ func (r replicated) setup(t *testing.T, spec setups.Spec) setup {
 		}),
 		untimedFault("primary restarted at once", func() { kill(r.primary().Process)() }).asForgetful(),
 		timedFault("replica killed", func(*worker) func() { return kill(r.replica().Process) }),
+		untimedFault("replica's host lost", func() {
+			replica := r.replica()
+			r.isolate(replica)
+			time.Sleep(5 * time.Second) // until locking has had to go on without it
+			r.heal(replica)
+		}).asMajor(),
 		timedFault("replica paused", func(*worker) func() { return pause(r.replica().Process) }),
 	)
 	return s

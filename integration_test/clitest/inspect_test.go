@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -56,4 +57,26 @@ func TestVersionHelpAndCompletionNeedNoStore(t *testing.T) {
 	for args, want := range map[string]string{"--version": `^joblock version \S+ go1`, "run --help": "Examples:", "completion bash": "__complete"} {
 		assert.Regexp(t, want, f.start(strings.Fields(args)...).exits(0).stdout.String())
 	}
+}
+
+func TestListingAndCompletionWriteNothing(t *testing.T) {
+	onEachStore(t, func(t *testing.T, f *fleet) {
+		assert.Equal(t, "[]\n", f.start("list", "--json").exits(0).stdout.String())
+		f.start("__complete", "revoke", "").exits(0)
+		switch name := f.rest[strings.LastIndexAny(f.rest, "=/")+1:]; f.scheme {
+		case "redis":
+			assert.Zero(t, redisServer.Admin.Exists(t.Context(), "joblock:{"+name+"}").Val())
+		case "mysql":
+			var tables int
+			require.NoError(t, mysqlServer.Admin.QueryRow("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = ?", name).Scan(&tables))
+			assert.Zero(t, tables)
+		default:
+			conn, _, err := zk.Connect([]string{f.addr}, waitTimeout, zk.WithLogInfo(false))
+			require.NoError(t, err)
+			defer conn.Close()
+			roots, _, err := conn.Children("/")
+			require.NoError(t, err)
+			assert.NotContains(t, roots, name)
+		}
+	})
 }

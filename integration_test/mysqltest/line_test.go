@@ -106,8 +106,8 @@ func TestNewKeysThatJoinTogetherHaveOneHolderEach(t *testing.T) {
 		wg.Wait()
 	}
 	assert.EqualValues(t, keys*rounds, holders.Load())
-	assert.EqualValues(t, sessions*claims*keys*rounds, s.number("SELECT COUNT(DISTINCT lock_key, fence) FROM joblock WHERE claim <> ''"))
-	assert.Zero(t, s.number("SELECT COUNT(*) FROM (SELECT 1 FROM joblock GROUP BY lock_key "+
+	assert.EqualValues(t, sessions*claims*keys*rounds, s.number("SELECT COUNT(DISTINCT lock_key, fence) FROM joblock WHERE max_holders > 0"))
+	assert.Zero(t, s.number("SELECT COUNT(*) FROM (SELECT 1 FROM joblock WHERE lock_key <> '' GROUP BY lock_key "+
 		"HAVING MAX(IF(claim = '', fence, 0)) <> MAX(IF(claim = '', 0, fence))) wrong"), "keys whose own row lacks their last fence")
 }
 

@@ -50,7 +50,7 @@ func TestOpenNamesTheCauseAndLeavesNothingOpen(t *testing.T) {
 			if c.refused {
 				assert.ErrorIs(t, err, locker.ErrRefused)
 			}
-			assert.Zero(t, s.poolOf(db).Stats().InUse)
+			s.awaitConnections(0)
 		})
 	}
 }

@@ -1,7 +1,6 @@
 package mysqltest
 
 import (
-	"context"
 	"database/sql"
 	"testing"
 	"time"
@@ -9,56 +8,77 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/joblock/joblock/gormlock"
+	"github.com/joblock/joblock/integration_test/servers"
 	"github.com/joblock/joblock/locker"
 )
 
-// exhaust takes the rest of the pool, as busy handlers would.
-func (s *fixture) exhaust(pool *sql.DB) {
-	for pool.Stats().InUse < pool.Stats().MaxOpenConnections {
+// take takes n connections from the pool, as busy handlers would.
+func (s *fixture) take(pool *sql.DB, n int) (conns []*sql.Conn) {
+	for range n {
 		conn, err := pool.Conn(s.ctx)
 		require.NoError(s, err)
 		s.Cleanup(func() { _ = conn.Close() })
+		conns = append(conns, conn)
 	}
+	return conns
+}
+
+func (s *fixture) awaitConnections(n int) {
+	s.Helper()
+	s.until("the connections are closed", func() bool {
+		return len(s.table(s.server.Admin, "SELECT id FROM information_schema.processlist WHERE db = ?", s.spec.Database)) == n
+	})
 }
 
 func TestHandlersThatUseUpThePoolStarveNothing(t *testing.T) {
-	for name, size := range map[string]int{"smallest": 3, "with room for listeners": 8} {
+	for name, size := range map[string]int{"smallest": 1, "with room for listeners": 10} {
 		t.Run(name, func(t *testing.T) {
 			s := newFixture(t)
-			db := s.gorm()
+			network := servers.NewNetwork(t)
+			db := s.spec.Through(network).Gorm(t)
 			pool := s.poolOf(db)
 			pool.SetMaxOpenConns(size)
-			pool.SetConnMaxLifetime(time.Millisecond)
-			starved, other := s.openOn(db, locker.WithTTL(longTTL)), s.open(locker.WithTTL(longTTL))
-			s.exhaust(pool)
+			s.take(pool, size)
+			starved := s.openOn(db)
+			lease := s.lock(starved, "held")
 
-			s.lock(starved, "held")
-			s.requireWorks(other, starved, "key")
+			network.ResetConnections()
+			s.requireWorks(s.open(), starved, "key")
 			s.awaitRenewal("held")
+			assert.NoError(t, lease.Unlock())
 			assert.Zero(t, pool.Stats().WaitCount)
 		})
 	}
 }
 
-func TestOpenSaysThatThePoolIsUsedUp(t *testing.T) {
+func TestDeadIdleConnectionsOfTheApplicationCostNoLease(t *testing.T) {
 	s := newFixture(t)
-	db := s.gorm()
-	s.poolOf(db).SetMaxOpenConns(3)
-	s.exhaust(s.poolOf(db))
-	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
-	defer cancel()
-	_, err := locker.Open(ctx, gormlock.New(db))
-	assert.ErrorContains(t, err, "all 3 connections of the pool were in use")
+	oldRoute := servers.NewProxy(t, s.server.Addr)
+	address := servers.NewProxy(t, oldRoute.Addr)
+	cfg := s.config()
+	cfg.Addr = address.Addr
+	db := s.connect(cfg)
+	s.poolOf(db).SetMaxIdleConns(10)
+	lease := s.lock(s.openOn(db), "key")
+	for _, conn := range s.take(s.poolOf(db), 10) {
+		require.NoError(t, conn.Close())
+	}
+
+	address.MoveTo(s.server.Addr)
+	oldRoute.BlackHole(servers.Both)
+	time.Sleep(locker.DefaultTTL)
+	assert.Positive(t, oldRoute.Traffic().Swallowed)
+	assert.NoError(t, lease.Unlock())
 }
 
-func TestCloseGivesBackEveryConnectionAndLeavesThePoolOpen(t *testing.T) {
+func TestCloseEndsEveryConnectionAndLeavesThePoolOpen(t *testing.T) {
 	s := newFixture(t)
 	db := s.gorm()
-	l := s.openOn(db, locker.WithTTL(longTTL))
-	assert.Equal(t, 2, s.poolOf(db).Stats().InUse)
-	s.requireWorks(s.open(locker.WithTTL(longTTL)), l, "key")
+	l, other := s.openOn(db), s.open()
+	s.awaitConnections(4)
+	s.requireWorks(other, l, "key")
 	require.NoError(t, l.Close())
-	assert.Zero(t, s.poolOf(db).Stats().InUse)
+	require.NoError(t, other.Close())
+	s.awaitConnections(0)
 	assert.NoError(t, s.poolOf(db).PingContext(s.ctx))
 }

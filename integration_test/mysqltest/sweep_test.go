@@ -90,7 +90,7 @@ func TestReleaseLeavesOnlyTheKeysOwnRowAndThatExpires(t *testing.T) {
 	s := newFixture(t)
 	require.NoError(t, s.lock(s.open(locker.WithTTL(longTTL)), "key").Unlock())
 	assert.EqualValues(t, 1, s.rowsOf("key"))
-	assert.EqualValues(t, (longTTL+time.Minute)/time.Second, s.number("SELECT TIMESTAMPDIFF(SECOND, since, expires) FROM joblock"))
+	assert.EqualValues(t, (longTTL+time.Minute)/time.Second, s.number("SELECT TIMESTAMPDIFF(SECOND, since, expires) FROM joblock WHERE lock_key = 'key'"))
 }
 
 func TestListReadsPastOnePage(t *testing.T) {

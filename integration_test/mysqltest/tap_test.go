@@ -93,7 +93,7 @@ func onFirst(prefix string, act func(*statement)) func(*statement) {
 
 // How the statements on the lock table begin.
 const (
-	joining  = "INSERT INTO `joblock` "
+	joining  = "INSERT INTO `joblock` (lock_key,claim,fence,max_holders,holder,since,expires) VALUES (X"
 	renewing = "UPDATE JSON_TABLE(" // a claim and its key's own row
 	leaving  = "DELETE `joblock` "
 	reading  = "SELECT lock_key,claim,fence,max_holders,revoked,TIMESTAMPDIFF"

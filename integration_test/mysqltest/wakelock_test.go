@@ -86,7 +86,7 @@ func TestWaitersBeyondTheCapsAreWokenByPolling(t *testing.T) {
 	s.awaitWakeLocks(1000)
 	s.joinAll(s.session(db), keys)
 	s.awaitListeners(8)
-	assert.LessOrEqual(t, s.poolOf(db).Stats().InUse, 2+8)
+	s.awaitConnections(2 + 2 + 8)
 
 	const clock = "SELECT TIMESTAMPDIFF(MICROSECOND, '2020-01-01', MAX(since)) FROM joblock"
 	joined := s.number(clock)
@@ -107,23 +107,22 @@ func TestListenersTakeAQuarterOfALimitedPool(t *testing.T) {
 	s.poolOf(db).SetMaxOpenConns(8)
 	s.joinAll(s.session(db), 6)
 	s.awaitListeners(2)
-	assert.LessOrEqual(t, s.poolOf(db).Stats().InUse, 2+2)
+	s.awaitConnections(2 + 2 + 2)
 }
 
 func TestNoWakeLockOutlivesItsSession(t *testing.T) {
 	s := newFixture(t)
 	db := s.gorm()
-	s.poolOf(db).SetMaxIdleConns(20)
 	holder, waiter := s.session(db), s.session(db)
 	s.joinAll(holder, 3)
 	s.joinAll(waiter, 3)
 	s.awaitWakeLocks(6)
 	s.awaitListeners(3)
 
-	require.NoError(t, holder.Close()) // the listeners get its wake locks, on connections of the pool
+	require.NoError(t, holder.Close()) // the listeners get its wake locks
 	require.NoError(t, waiter.Close())
 	s.awaitWakeLocks(0)
-	assert.Zero(t, s.poolOf(db).Stats().InUse)
+	s.awaitConnections(0)
 }
 
 func TestWakeLocksLeftOnABrokenConnectionHoldUpNothing(t *testing.T) {

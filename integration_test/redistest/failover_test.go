@@ -16,6 +16,7 @@ type group struct {
 	*fixture
 	members       []*servers.RedisNode
 	primary       func() *servers.RedisNode
+	replica       func() *servers.RedisNode
 	isolate, heal func(*servers.RedisNode)
 }
 
@@ -35,13 +36,14 @@ func onEachGroup(t *testing.T, test func(group)) {
 		t.Parallel()
 		s := inTurn(t, servers.StartSentinel, servers.FailoverOptions{})
 		r := newFixture(t, setups.OfSentinel(s)).inUse()
-		test(group{r, slices.Concat(s.Nodes, s.Sentinels), s.Primary, s.Isolate, s.Heal})
+		test(group{r, slices.Concat(s.Nodes, s.Sentinels), s.Primary, s.Replica, s.Isolate, s.Heal})
 	})
 	t.Run("Cluster", func(t *testing.T) {
 		t.Parallel()
 		c := inTurn(t, servers.StartCluster, servers.FailoverOptions{})
 		r := newFixture(t, setups.OfCluster(c)).inUse()
-		test(group{r, c.Nodes, func() *servers.RedisNode { return c.Primary(r.hash) }, c.Isolate, c.Heal})
+		primary := func() *servers.RedisNode { return c.Primary(r.hash) }
+		test(group{r, c.Nodes, primary, func() *servers.RedisNode { return c.Partner(primary()) }, c.Isolate, c.Heal})
 	})
 }
 
@@ -109,4 +111,40 @@ func TestHolderCutOffWithThePrimaryIsToldBeforeAnotherEnters(t *testing.T) {
 		network.Heal()
 		g.works(holder)
 	})
+}
+
+func TestNoJobIsCancelledWhenTheOnlyReplicasHostDies(t *testing.T) {
+	onEachGroup(t, func(g group) {
+		l, primary := g.open(), g.primary()
+		lease := g.lock(l, key)
+		replica := g.replica()
+		g.isolate(replica)
+		replica.Pause()
+		g.outlasts(lease, 3*l.TTL()/2)
+		require.NotEmpty(g, g.field(primary.Redis, "silent"))
+		other, err := g.open().TryLock(g.ctx, "other")
+		require.NoError(g, err)
+		require.NoError(g, other.Unlock())
+
+		g.do(primary.Redis, "CLIENT", "KILL", "TYPE", "replica") // as repl-timeout would
+		g.until("the silence to be forgotten", func() bool { return g.field(primary.Redis, "silent") == "" })
+		require.NoError(g, lease.Unlock())
+	})
+}
+
+// Its new connections still reach the old primary, which would do for a plain address.
+func TestClientCutOffWithThePrimaryAndOneSentinelIsNeverServed(t *testing.T) {
+	t.Parallel()
+	s := inTurn(t, servers.StartSentinel, servers.FailoverOptions{})
+	r := newFixture(t, setups.OfSentinel(s)).inUse()
+	r.spec.Addrs = []string{s.Sentinels[0].Addr}
+	l, old := r.open(), s.Primary()
+	s.Isolate(s.Sentinels[0])
+	s.Isolate(old)
+	require.NotSame(t, old, s.Primary())
+
+	for began := time.Now(); time.Since(began) < 35*time.Second; time.Sleep(time.Second) {
+		require.ErrorContains(t, r.tryErr(l, key), "replica")
+	}
+	require.ErrorContains(t, r.tryErr(l, key), "of its 3 Sentinels")
 }

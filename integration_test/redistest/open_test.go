@@ -77,8 +77,8 @@ func TestOpenOnAFrozenServerKeepsToItsDeadline(t *testing.T) {
 
 func TestTenProcessesOpenAnEmptyStoreAtOnce(t *testing.T) {
 	t.Parallel()
-	// Without INFO, a pause could only mean that one took another for a sign of lost data.
-	server := servers.StartRedis(t, servers.RedisOptions{User: "worker", Password: "secret", ACL: "~* &* +@all -info"})
+	server := servers.StartRedis(t, servers.RedisOptions{})
+	time.Sleep(locker.DefaultTTL + 2*time.Second) // a pause could now only mean that one took another for a sign of lost data
 	r := newFixture(t, setups.OfRedis(server))
 	var opening sync.WaitGroup
 	for range 10 {

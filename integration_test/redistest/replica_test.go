@@ -37,18 +37,18 @@ func (r *fixture) awaitNoReplica(primary *servers.Redis) {
 func TestReplicaThatComesAndIsShutDownStopsNoJob(t *testing.T) {
 	t.Parallel()
 	r, primary := standalone(t, servers.RedisOptions{})
-	l := r.open(locker.WithTTL(5 * time.Second))
+	l := r.open()
 	lease := r.lock(l, key)
 	replica, _ := r.attachReplica(primary)
 	r.works(l)
 	require.Contains(t, r.info(primary, "commandstats"), "cmdstat_wait:")
 
-	began := time.Now()
+	r.outlasts(lease, 2*locker.RenewalInterval(l.TTL()))
 	replica.Stop()
-	r.awaitNoReplica(primary)
-	r.works(l)
-	r.recovered(began)
-	r.outlasts(lease, l.TTL())
+	r.outlasts(lease, l.TTL()) // and only renewals are sent meanwhile
+	other, err := l.TryLock(r.ctx, "other")
+	require.NoError(t, err)
+	require.NoError(t, other.Unlock())
 	assert.Empty(t, r.field(primary, "pause"))
 }
 
@@ -76,35 +76,58 @@ func TestBackupTakenAsAReplicaStopsNoJob(t *testing.T) {
 
 func TestPrimaryWhoseReplicaFellSilentIsNotBelieved(t *testing.T) {
 	t.Parallel()
-	for name, mend := range map[string]func(*fixture, *servers.Redis, *servers.Proxy){
-		"until it acknowledges":     func(_ *fixture, _ *servers.Redis, link *servers.Proxy) { link.Heal() },
-		"until an operator says so": func(r *fixture, primary *servers.Redis, _ *servers.Proxy) { r.do(primary, "HDEL", r.hash, "silent") },
+	for name, mend := range map[string]func(*servers.Proxy){
+		"until it acknowledges": (*servers.Proxy).Heal,
+		"for half a minute":     func(*servers.Proxy) {},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, primary := standalone(t, servers.RedisOptions{})
 			_, link := r.attachReplica(primary)
-			holder := r.open(shortTTL)
+			holder := r.open()
 			lease := r.lock(holder, key)
 
+			began := time.Now()
 			link.BlackHole(servers.Both)
 			assert.ErrorContains(t, r.tryErr(r.open(), "other"), "replica")
 			assert.ErrorContains(t, r.lost(lease), "replica")
-			r.until("the silence to be recorded", func() bool { return r.field(primary, "silent") != "" })
 			r.do(primary, "CLIENT", "KILL", "TYPE", "replica") // as repl-timeout would
 			r.awaitNoReplica(primary)
 			newcomer := r.open()
 			err := r.tryErr(newcomer, key)
-			assert.ErrorContains(t, err, "HDEL")
+			assert.ErrorContains(t, err, "locking resumes in")
 			assert.NotErrorIs(t, err, locker.ErrBusy)
 
-			began := time.Now()
-			mend(r, primary, link)
+			mend(link)
 			r.works(newcomer)
 			r.works(holder)
 			r.recovered(began)
+			assert.Less(t, time.Since(began), 40*time.Second)
+			r.until("the silence to be forgotten", func() bool { return r.field(primary, "silent")+r.field(primary, "silence") == "" })
 		})
 	}
+}
+
+func TestPrimaryIsNotBelievedOnceItsAddressHasMoved(t *testing.T) {
+	t.Parallel()
+	r, primary := standalone(t, servers.RedisOptions{})
+	replica, link := r.attachReplica(primary)
+	address := servers.NewProxy(t, primary.Addr)
+	r.spec.Addrs = []string{address.Addr}
+	l := r.open()
+	r.works(l)
+
+	link.BlackHole(servers.Both)
+	r.do(replica, "REPLICAOF", "NO", "ONE")
+	address.MoveTo(replica.Addr)
+	r.until("l to follow the address", func() bool {
+		lease, err := l.TryLock(r.ctx, key)
+		if err == nil {
+			assert.NotEmpty(t, r.field(replica, "k:"+key), "it was granted on the old primary")
+			require.NoError(t, lease.Unlock())
+		}
+		return err == nil
+	})
 }
 
 func TestWithoutReplicaAckASilentReplicaStopsNoJob(t *testing.T) {

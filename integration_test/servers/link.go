@@ -25,7 +25,7 @@ type fault struct {
 
 // link is the way to one upstream address: its faults, and the connections that suffer them.
 type link struct {
-	upstream                 string
+	upstream                 atomic.Pointer[string]
 	redialFor                time.Duration // how long to keep trying an upstream that refuses
 	swallowed, held, carried atomic.Int64
 	running                  sync.WaitGroup
@@ -37,7 +37,9 @@ type link struct {
 }
 
 func newLink(upstream string) *link {
-	return &link{upstream: upstream, faults: map[Direction]fault{}, changed: make(chan struct{}), relays: map[*relay]struct{}{}}
+	l := &link{faults: map[Direction]fault{}, changed: make(chan struct{}), relays: map[*relay]struct{}{}}
+	l.upstream.Store(&upstream)
+	return l
 }
 
 func (l *link) forward(client *net.TCPConn) {

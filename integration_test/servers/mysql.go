@@ -21,6 +21,8 @@ type MySQLOptions struct {
 	Password string   // of MySQLUser
 	TLS      bool     // refuse TCP connections without TLS
 	Args     []string // more arguments for the server, such as "--sql-mode="
+
+	env []string // more variables for the server
 }
 
 // MySQL is one MariaDB or MySQL process, with the server's own durability settings.
@@ -31,6 +33,8 @@ type MySQL struct {
 	IsMariaDB bool
 	TLS       *Certificates // nil without TLS
 
+	opts      MySQLOptions
+	data      string // the folder
 	client    *mysql.Config
 	databases atomic.Int64
 }
@@ -38,12 +42,29 @@ type MySQL struct {
 // StartMySQL starts MariaDB, or the server that JOBLOCK_MYSQLD names.
 func StartMySQL(tb TB, opts MySQLOptions) *MySQL {
 	tb.Helper()
+	m := startMySQL(tb, opts, nil)
+	m.createUser(tb)
+	return m
+}
+
+func (m *MySQL) createUser(tb TB) {
+	tb.Helper()
+	_, err := m.Admin.Exec("CREATE USER ?@'%' IDENTIFIED BY ?", MySQLUser, m.opts.Password)
+	must(tb, "create the user", err)
+}
+
+// startMySQL has copyData make the data folder. If that is nil, it is a new installation's.
+func startMySQL(tb TB, opts MySQLOptions, copyData func(dir string) error) *MySQL {
+	tb.Helper()
 	install := mysqlInstallationOf(tb, findProgram(tb, "JOBLOCK_MYSQLD", "mariadbd", "mariadb-server"))
 	listen, dir := reservePort(tb), tempDir(tb, "mysql")
 	data, socket := filepath.Join(dir, "data"), filepath.Join(dir, "socket")
-	must(tb, "copy the data folder", install.copyData(data))
+	if copyData == nil {
+		copyData = install.copyData
+	}
+	must(tb, "copy the data folder", copyData(data))
 
-	m := &MySQL{Addr: listen.addr(), IsMariaDB: install.mariaDB, client: mysql.NewConfig()}
+	m := &MySQL{Addr: listen.addr(), IsMariaDB: install.mariaDB, opts: opts, data: data, client: mysql.NewConfig()}
 	m.client.User, m.client.Passwd, m.client.Net, m.client.ParseTime = MySQLUser, opts.Password, "tcp", true
 	args := append(install.args(data), "--bind-address="+loopback, "--port="+listen.String(), "--socket="+socket,
 		"--tmpdir="+dir, "--pid-file="+filepath.Join(dir, "pid"), "--skip-name-resolve", "--max-connections=1000")
@@ -66,14 +87,14 @@ func StartMySQL(tb TB, opts MySQLOptions) *MySQL {
 	tb.Cleanup(func() { _ = m.Admin.Close() })
 
 	m.Process = StartProcess(tb, "mysql at "+m.Addr, func() *exec.Cmd {
-		return exec.Command(install.program, slices.Concat(args, opts.Args)...)
+		cmd := exec.Command(install.program, slices.Concat(args, opts.Args)...)
+		cmd.Env = append(cmd.Environ(), opts.env...)
+		return cmd
 	}, func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 		defer cancel()
 		return m.Admin.PingContext(ctx)
 	})
-	_, err = m.Admin.Exec("CREATE USER ?@'%' IDENTIFIED BY ?", MySQLUser, opts.Password)
-	must(tb, "create the user", err)
 	return m
 }
 

@@ -82,8 +82,8 @@ func NewProxy(tb TB, upstream string) *Proxy {
 }
 
 func newProxy(tb TB, upstream string) (*Proxy, error) {
-	if to, err := netip.ParseAddrPort(upstream); err != nil || !to.Addr().IsLoopback() {
-		return nil, fmt.Errorf("upstream %q is not a loopback IP address and port", upstream)
+	if err := checkLoopback(upstream); err != nil {
+		return nil, err
 	}
 	listen, err := claimPort()
 	if err != nil {
@@ -101,6 +101,20 @@ func newProxy(tb TB, upstream string) (*Proxy, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+func checkLoopback(upstream string) error {
+	if to, err := netip.ParseAddrPort(upstream); err != nil || !to.Addr().IsLoopback() {
+		return fmt.Errorf("upstream %q is not a loopback IP address and port", upstream)
+	}
+	return nil
+}
+
+// MoveTo leads new connections to another upstream, as a name does after a failover. Open ones stay.
+func (p *Proxy) MoveTo(upstream string) {
+	p.tb.Helper()
+	must(p.tb, "move a proxy", checkLoopback(upstream))
+	p.link.upstream.Store(&upstream)
 }
 
 func (p *Proxy) close() {

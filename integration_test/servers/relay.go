@@ -37,7 +37,7 @@ func newRelay(l *link, client *net.TCPConn) *relay {
 	r.dial = sync.OnceFunc(func() {
 		defer close(r.dialled)
 		for began := time.Now(); r.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			if conn, err := new(net.Dialer).DialContext(r.ctx, "tcp", l.upstream); err == nil {
+			if conn, err := new(net.Dialer).DialContext(r.ctx, "tcp", *l.upstream.Load()); err == nil {
 				r.server = conn.(*net.TCPConn)
 				return
 			}
@@ -54,7 +54,7 @@ func (r *relay) run() {
 	defer r.cancel()
 	client := &socket{r, func() *net.TCPConn { return r.client }}
 	server := &socket{r, func() *net.TCPConn { <-r.dialled; return r.server }}
-	pipes := toxiproxy.NewProxy(silentToxiproxy, "", "", r.link.upstream).Toxics
+	pipes := toxiproxy.NewProxy(silentToxiproxy, "", "", *r.link.upstream.Load()).Toxics
 	r.flowing.Add(2)
 	r.flow(pipes, Requests, stream.Upstream, client, server)
 	r.flow(pipes, Replies, stream.Downstream, server, client)
