@@ -39,7 +39,7 @@ var refusals = []uint16{
 const idleSeconds = "67"
 
 var errTableLocked = errors.New("another connection has locked the lock table or its rows; " +
-	"if that is mysqldump, give it --single-transaction, or --ignore-table for joblock's tables")
+	"if that is mysqldump, give it --single-transaction")
 
 // Whatever the user's DSN and the server's defaults say, each statement must
 // commit by itself, see only what is committed, and return all its rows.

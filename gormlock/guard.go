@@ -3,6 +3,7 @@ package gormlock
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 
@@ -25,14 +26,17 @@ var ErrOtherStore = errors.New("joblock: fences of different kinds of store do n
 // lease has ended or a later holder of the key has passed it, and makes later
 // holders wait until this transaction ends. After any error, roll back.
 //
-// The lease must be exclusive, and may come from any store. Unless that is a
-// gormlock Store on this database, call [Migrate] first.
+// The lease must be exclusive or [locker.Shared]. Transactions under shared leases
+// do not wait for each other, and only an exclusive holder can pass another.
+//
+// The lease may come from any store. Unless that is a gormlock Store on this
+// database, call [Migrate] first.
 func Guard(tx *gorm.DB, lease *locker.Lease) error {
 	switch {
 	case lease == nil:
 		return errors.New("joblock: Guard: the lease is nil; is the job running under a lock?")
-	case !lease.Exclusive():
-		return errors.New("joblock: Guard: the lease has a Limit above 1, so its fence orders nothing")
+	case !lease.Exclusive() && !lease.Shared():
+		return errors.New("joblock: Guard: the lease has a Limit above 1, so its fence orders nothing; take the key alone, or Shared")
 	case tx == nil || tx.Statement == nil:
 		return errors.New("joblock: Guard: the transaction is nil")
 	case tx.Error != nil:
@@ -45,7 +49,7 @@ func Guard(tx *gorm.DB, lease *locker.Lease) error {
 		return err
 	}
 
-	kind, fence, err := passFence(cmp.Or(tx.Statement.Context, context.Background()), tx.Statement.ConnPool, lease)
+	kind, fence, err := pass(cmp.Or(tx.Statement.Context, context.Background()), tx, lease)
 	switch {
 	case serverError(err) == errNoTable:
 		return fmt.Errorf("joblock: Guard: %w; call gormlock.Migrate, or run: %s", err, fmt.Sprintf(createFences, fencesTable))
@@ -60,22 +64,35 @@ func Guard(tx *gorm.DB, lease *locker.Lease) error {
 	return lease.Err() // it may have waited long for the row
 }
 
-// passFence goes to the transaction's connection itself, past GORM's scopes,
-// DryRun and resolvers, and leaves the key's row locked.
-func passFence(ctx context.Context, tx gorm.ConnPool, lease *locker.Lease) (kind string, fence int64, err error) {
-	key := []byte(lease.Key())
-	result, err := tx.ExecContext(ctx, raiseFence, key, lease.StoreKind(), lease.Fence())
+// pass goes to the transaction's connection itself, past GORM's scopes, DryRun and
+// resolvers. It returns the key's row, and leaves it locked.
+func pass(ctx context.Context, tx *gorm.DB, lease *locker.Lease) (kind string, fence int64, err error) {
+	if lease.Shared() {
+		return passShared(ctx, tx, lease)
+	}
+	return passExclusive(ctx, tx.Statement.ConnPool, lease, lease.Fence())
+}
+
+func passExclusive(ctx context.Context, tx gorm.ConnPool, lease *locker.Lease, raiseTo int64) (kind string, fence int64, err error) {
+	result, err := tx.ExecContext(ctx, raiseFence, []byte(lease.Key()), lease.StoreKind(), raiseTo)
 	if err != nil {
 		return "", 0, err
 	}
 	if n, _ := result.RowsAffected(); n == 2 { // it changed the row; under clientFoundRows, 1 may mean that it did not
-		return lease.StoreKind(), lease.Fence(), nil
+		return lease.StoreKind(), raiseTo, nil
 	}
-	rows, err := tx.QueryContext(ctx, selectFence, key)
+	return readFence(ctx, tx, selectFence, lease.Key())
+}
+
+// readFence does not use QueryRowContext, whose error GORM's prepared statements drop.
+func readFence(ctx context.Context, tx gorm.ConnPool, query, key string) (kind string, fence int64, err error) {
+	rows, err := tx.QueryContext(ctx, query, []byte(key))
 	if err != nil {
 		return "", 0, err
 	}
-	rows.Next() // if there is none, Scan says why
-	err = rows.Scan(&kind, &fence)
-	return kind, fence, cmp.Or(err, rows.Err(), rows.Close())
+	err = sql.ErrNoRows
+	if rows.Next() {
+		err = rows.Scan(&kind, &fence)
+	}
+	return kind, fence, cmp.Or(rows.Err(), rows.Close(), err)
 }

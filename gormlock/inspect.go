@@ -15,13 +15,13 @@ const (
 	listPage    = 5000
 	selectAfter = "SELECT lock_key,claim,fence,max_holders,revoked,holder,TIMESTAMPDIFF(MICROSECOND,'1970-01-01',since) " +
 		"FROM %[1]s FORCE INDEX (PRIMARY) WHERE (lock_key=%[2]s AND claim>%[3]s OR lock_key>%[2]s) AND lock_key<=%[4]s " +
-		"AND max_holders>0 AND expires>" + clock + " ORDER BY lock_key,claim LIMIT %[5]d"
+		"AND (max_holders>0 OR claim LIKE '%%" + labelSuffix + "') AND expires>" + clock + " ORDER BY lock_key,claim LIMIT %[5]d"
 	selectSettings = "SELECT @@innodb_flush_log_at_trx_commit<>1, @@log_bin AND @@sync_binlog<>1, @@max_allowed_packet<8388608"
 )
 
 // List takes the connection for one page at a time, so that renewals get their turn.
 func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, error) {
-	lines := map[string][]row{}
+	lines, labels := map[string][]row{}, map[string]string{}
 	last := literal(prefix + lastKey)
 	from := rowID{key: prefix}
 	for {
@@ -32,7 +32,11 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 			return nil, err
 		}
 		for _, r := range page {
-			lines[r.key] = append(lines[r.key], r)
+			if claim, isLabel := strings.CutSuffix(r.claim, labelSuffix); isLabel {
+				labels[claim] = r.holder
+			} else {
+				lines[r.key] = append(lines[r.key], r)
+			}
 			from = r.rowID
 		}
 		if len(page) < listPage {
@@ -45,7 +49,7 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 		for _, r := range newLine(rows).rows {
 			session, _, _ := strings.Cut(r.claim, ".")
 			entries = append(entries, locker.Entry{
-				Key: r.key, Session: session, Holder: r.holder, Fence: r.fence, Limit: r.limit,
+				Key: r.key, Session: session, Holder: r.holder, Label: labels[r.claim], Fence: r.fence, Limit: r.limit,
 				Since: time.UnixMicro(r.since), Held: r.held, Revoked: r.revoked,
 			})
 		}

@@ -44,6 +44,10 @@ func newLine(rows []row) keyLine {
 	return line
 }
 
+func (l keyLine) soonestExpiry() time.Duration {
+	return slices.MinFunc(l.rows, func(a, b row) int { return cmp.Compare(a.timeLeft, b.timeLeft) }).timeLeft
+}
+
 // A snapshot is some keys' lines, and the index of each claim in its own.
 type snapshot struct {
 	byKey     map[string]keyLine

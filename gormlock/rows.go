@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/joblock/joblock/locker"
 )
 
 // idleRowLife is how long a key's own row outlives its latest claim. It is far longer
@@ -43,9 +41,6 @@ const (
 	ifFenceBelow = " AND fence<%d"
 	ifExpired    = " AND expires<=" + clock
 	updateRows   = "UPDATE %s SET %s WHERE %s AND %s"
-
-	selectLines = "SELECT lock_key,claim,fence,max_holders,revoked,TIMESTAMPDIFF(MICROSECOND," + clock + ",expires) " +
-		"FROM %s FORCE INDEX (PRIMARY) WHERE %s AND lock_key IN (%s) AND max_holders>0"
 )
 
 // literal is how users' text enters a statement. Placeholders would cost two
@@ -108,27 +103,6 @@ func (c conn) tombstone(ctx context.Context, ids []rowID) error {
 		return fmt.Sprintf(tombstoneValues, literal(id.key), literal(id.claim), c.ifPrimary(after(idleRowLife)))
 	})
 	return c.exec(ctx, fmt.Sprintf(insertRows, c.claims)+values+tombstoneUpdate)
-}
-
-// read adds to the snapshot the lines of those keys that it lacks.
-func (c conn) read(ctx context.Context, lines snapshot, keys []string) error {
-	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return lines.byKey[key].rows != nil })
-	if len(keys) == 0 {
-		return nil
-	}
-	byKey := map[string][]row{}
-	err := c.each(ctx, fmt.Sprintf(selectLines, c.claims, c.server.onPrimary, commaList(keys, literal)), func(rows *sql.Rows) error {
-		var r row
-		var micros int64
-		err := rows.Scan(&r.key, &r.claim, &r.fence, &r.limit, &r.revoked, &micros)
-		r.timeLeft = time.Duration(min(max(micros, 0), locker.MaxTTL.Microseconds())) * time.Microsecond // a date typed by hand can overflow
-		byKey[r.key] = append(byKey[r.key], r)
-		return err
-	})
-	for key, rows := range byKey {
-		lines.add(key, rows)
-	}
-	return err
 }
 
 // rowIDs runs a query for the columns lock_key and claim.

@@ -18,8 +18,8 @@ const (
 	// onlyOnPrimary is part of each statement that writes or that can lead to a grant.
 	// It is 1, or it overflows and fails the statement: read_only does not stop an
 	// administrator, and a proxy may move a connection to another server. A replica that
-	// replays the statement must pass, and is told from us by its wait_timeout.
-	onlyOnPrimary = "EXP(1000*(@@wait_timeout=" + idleSeconds + " AND (CONCAT(@@read_only) NOT IN ('0','OFF') OR @@global.server_id<>%d)))"
+	// replays the statement must pass. It has another ID too, but not our wait_timeout.
+	onlyOnPrimary = "EXP(1000*IF(@@global.server_id=%d,CONCAT(@@read_only) NOT IN ('0','OFF'),@@wait_timeout=" + idleSeconds + "))"
 )
 
 var errNotPrimary = errors.New("the server is read-only, or no longer the primary")
@@ -55,4 +55,15 @@ func (c conn) identify(ctx context.Context) (server, error) {
 // ifPrimary is value, in a statement that must fail on any other server.
 func (c conn) ifPrimary(value string) string {
 	return "IF(" + c.server.onPrimary + "," + value + ",NULL)"
+}
+
+// ping also closes a connection to a server that is not the primary. If that became
+// one again, the connection would not know of the failovers in between.
+func (c conn) ping(ctx context.Context) error {
+	err := c.exec(ctx, "SELECT "+c.server.onPrimary)
+	if serverError(err) == errOverflow {
+		c.close()
+		return nil
+	}
+	return err
 }

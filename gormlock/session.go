@@ -3,7 +3,6 @@ package gormlock
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,6 +19,7 @@ type session struct {
 	maintenance *pinnedConn
 	worker      *batchWorker
 	calls       *batch.Batcher[op, result]
+	farBack     farBack
 
 	open       context.Context // ends at Close
 	stop       context.CancelFunc
@@ -29,6 +29,7 @@ type session struct {
 func newSession(cfg locker.SessionConfig, p *pools, t tables) *session {
 	shared := &epochs{ttl: cfg.TTL, logger: cfg.Logger}
 	s := &session{cfg: cfg, pools: p, maintenance: newPinnedConn(p.pinned, t, shared)}
+	s.farBack.rows = map[locker.ClaimID]rowID{}
 	s.open, s.stop = context.WithCancel(context.Background())
 	s.worker = newBatchWorker(s, newPinnedConn(p.pinned, t, shared))
 	s.calls = batch.New(cfg.Timeout, s.worker.send)
@@ -68,81 +69,6 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
 	return s.calls.DoEventually(ctx, op{kind: opRelease, Claim: claim}) // the worker must forget the claim
-}
-
-func (s *session) Renew(ctx context.Context, claims []locker.Claim) (renewal locker.Renewal, err error) {
-	s.calls.Go(op{kind: opPing})
-	err = s.maintenance.do(ctx, func(c conn) (err error) {
-		renewal = locker.Renewal{Term: locker.Term{Until: time.Now().Add(s.cfg.TTL), TTL: s.cfg.TTL}}
-		if len(claims) == 0 {
-			return c.PingContext(ctx)
-		}
-		return s.renew(ctx, c, claims, &renewal)
-	})
-	return renewal, err
-}
-
-func (s *session) renew(ctx context.Context, c conn, claims []locker.Claim, renewal *locker.Renewal) error {
-	if err := c.checkEpoch(ctx); err != nil {
-		return err
-	}
-	var keys []string
-	var rows []rowID
-	claims = slices.DeleteFunc(slices.Clone(claims), func(claim locker.Claim) bool {
-		isVoid := !claim.Held && claim.Fence < c.epoch.firstFence
-		if isVoid {
-			renewal.Lost = append(renewal.Lost, claim.ID)
-		}
-		return isVoid
-	})
-	for _, claim := range claims {
-		keys, rows = append(keys, claim.Key), append(rows, s.rowOf(claim))
-	}
-	slices.Sort(keys)
-	keys = slices.Compact(keys)
-	if c.epoch.pause > 0 {
-		if err := s.restore(ctx, c, claims, keys); err != nil {
-			return err
-		}
-	}
-	stuck, err := c.stuckRows(ctx, keys)
-	if err != nil {
-		return err
-	}
-	if slices.ContainsFunc(rows, func(id rowID) bool { return stuck[id] }) {
-		c.locked.startChecking()
-	}
-	for _, key := range keys { // a key's own row must outlast its claims
-		rows = append(rows, rowID{key: key})
-	}
-	rows = slices.DeleteFunc(rows, func(id rowID) bool { return stuck[id] })
-	// Without GREATEST, a renewal that arrives late would shorten a lease.
-	if err := c.update(ctx, rows, "expires=GREATEST(expires,"+after(s.cfg.TTL)+")"); err != nil {
-		return err
-	}
-
-	lines := newSnapshot(len(keys))
-	if err := c.read(ctx, lines, keys); err != nil {
-		return err
-	}
-	for _, claim := range claims {
-		found, inLine := lines.find(s.rowOf(claim))
-		// This happens if the key's own row is deleted by hand. A holder from before a
-		// failover is not overtaken by the rows ahead of it, whose deletion was lost.
-		overtaken := claim.Held && !found.held && claim.Fence >= c.epoch.firstFence
-		switch {
-		case !inLine || found.fence != claim.Fence || overtaken:
-			renewal.Lost = append(renewal.Lost, claim.ID)
-		case stuck[found.rowID]:
-			renewal.Missed = append(renewal.Missed, claim.ID)
-		case found.revoked:
-			renewal.Revoked = append(renewal.Revoked, claim.ID)
-		}
-		if found.held && !claim.Held { // its wake-up has been missed
-			s.refreshSoon(claim.Key)
-		}
-	}
-	return nil
 }
 
 func (s *session) refreshSoon(key string) {

@@ -1,7 +1,6 @@
 package gormlock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +11,12 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-const maxRounds = 6
+const (
+	maxRounds        = 7
+	maxSeparateReads = 2
+	// farBackRetry is when a waiter that is far back reads the line again, in case a wake lock has failed.
+	farBackRetry = time.Minute
+)
 
 // A plan is what must follow one reading of the lines.
 type plan struct {
@@ -36,6 +40,7 @@ func (w *batchWorker) tryAndRefresh(ctx context.Context, c conn, tries []*call, 
 		}
 	}
 	keys := maps.Clone(toRefresh)
+	hadExpired := false
 	for round := 0; len(tries) > 0 || len(keys) > 0; round++ {
 		if round == maxRounds {
 			return errors.New("the claim does not stay in the lock table")
@@ -47,7 +52,7 @@ func (w *batchWorker) tryAndRefresh(ctx context.Context, c conn, tries []*call, 
 		for _, try := range tries {
 			keys[try.Req.Key] = true
 		}
-		if err := c.read(ctx, lines, slices.Collect(maps.Keys(keys))); err != nil {
+		if err := w.readLines(ctx, c, lines, keys, tries, hadExpired); err != nil {
 			return err
 		}
 
@@ -71,8 +76,35 @@ func (w *batchWorker) tryAndRefresh(ctx context.Context, c conn, tries []*call, 
 			try.Finish(nil)
 		}
 		toInsert, tries = next.toInsert, unfinished(tries, opTry)
+		hadExpired = hadExpired || len(next.expired) > 0
 	}
 	return nil
+}
+
+// readLines reads only ahead of a claim that is this session's one on its key, unless
+// that would take many queries, or there may be many expired rows to delete.
+func (w *batchWorker) readLines(ctx context.Context, c conn, lines snapshot, keys map[string]bool, tries []*call, hadExpired bool) error {
+	claims := map[string]map[*claimState]bool{}
+	for key := range keys {
+		claims[key] = map[*claimState]bool{}
+		if waiters := w.waiters[key]; waiters != nil {
+			maps.Copy(claims[key], waiters.claims)
+		}
+	}
+	for _, try := range tries {
+		claims[try.Req.Key][w.claims[try.Req.ID]] = true
+	}
+	for key, onKey := range claims {
+		for claim := range onKey {
+			isAlone := len(onKey) == 1 && claim.inserted && lines.byKey[key].rows == nil
+			if isAlone && len(keys) <= maxSeparateReads && !hadExpired {
+				if err := c.readAhead(ctx, lines, claim); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return c.read(ctx, lines, slices.Collect(maps.Keys(keys)))
 }
 
 // insert puts the claims in line. A key's own row outlasts all its others, so if
@@ -130,8 +162,10 @@ func (w *batchWorker) answer(try *call, lines snapshot, next *plan) {
 		next.reject(try, claim)
 		return
 	default:
-		soonest := slices.MinFunc(line.rows, func(a, b row) int { return cmp.Compare(a.timeLeft, b.timeLeft) })
-		answer.Standing, answer.RetryAfter = locker.Waiting, soonest.timeLeft+time.Millisecond
+		answer.Standing, answer.RetryAfter = locker.Waiting, line.soonestExpiry()+time.Millisecond
+		if lines.indexes[claim.rowID] > nearFront { // its renewals notice an expiry ahead of it
+			answer.RetryAfter = farBackRetry
+		}
 		w.startWaiting(claim)
 	}
 	contended := !line.rows[len(line.rows)-1].held

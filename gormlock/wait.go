@@ -2,7 +2,11 @@ package gormlock
 
 import (
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/joblock/joblock/internal/wakeup"
+	"github.com/joblock/joblock/locker"
 )
 
 // Keys that no wake lock covers are polled together. The interval grows with
@@ -15,7 +19,33 @@ const (
 // keyWaiters are this session's waiting claims on one key.
 type keyWaiters struct {
 	claims    map[*claimState]bool
-	listeners map[string]*listener // by the claim whose wake lock they wait for
+	listeners map[string]*listener // by the name of the lock that they wait for
+}
+
+// farBack has, for each waiter that is far back in its line, a row ahead of it that
+// its renewals watch. The worker writes it, and the renewals read it.
+type farBack struct {
+	mu   sync.Mutex
+	rows map[locker.ClaimID]rowID
+}
+
+func (f *farBack) set(id locker.ClaimID, ahead rowID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.rows[id] = ahead
+}
+
+func (f *farBack) remove(id locker.ClaimID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.rows, id)
+}
+
+func (f *farBack) get(id locker.ClaimID) (ahead rowID, isFarBack bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	ahead, isFarBack = f.rows[id]
+	return ahead, isFarBack
 }
 
 func (w *batchWorker) startWaiting(claim *claimState) {
@@ -23,6 +53,7 @@ func (w *batchWorker) startWaiting(claim *claimState) {
 		w.waiters[claim.key] = &keyWaiters{claims: map[*claimState]bool{}}
 	}
 	w.waiters[claim.key].claims[claim] = true
+	claim.isWaiting = true
 }
 
 func (w *batchWorker) stopWaiting(claim *claimState) {
@@ -31,6 +62,8 @@ func (w *batchWorker) stopWaiting(claim *claimState) {
 		return
 	}
 	delete(waiters.claims, claim)
+	claim.isWaiting = false
+	w.farBack.remove(claim.id)
 	if len(waiters.claims) == 0 {
 		w.listenTo(claim.key, nil)
 		delete(w.waiters, claim.key)
@@ -76,16 +109,29 @@ func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done
 	}
 
 	ahead := line.rows[:firstWaiter]
-	if line.rows[firstWaiter].limit == 1 { // all must leave, and as a rule the nearest leaves last
-		ahead = ahead[firstWaiter-1:]
-	}
-	var others []string
-	for _, r := range ahead {
-		if !strings.HasPrefix(r.claim, w.cfg.ID) { // releasing a claim of this session refreshes the key anyway
-			others = append(others, r.claim)
+	event, i := wakeup.Choose(line.rows[firstWaiter].limit, ahead, func(r row) (int, bool) { return r.limit, r.held })
+	for claim := range waiters.claims {
+		if lines.indexes[claim.rowID] > nearFront && event != wakeup.AnyLeaves {
+			w.farBack.set(claim.id, ahead[i].rowID)
+		} else {
+			w.farBack.remove(claim.id)
 		}
 	}
-	if w.listenTo(key, others) {
+	nameOf := wakeLockName
+	if event == wakeup.Enters {
+		nameOf = entryLockName
+	}
+	if event != wakeup.AnyLeaves {
+		ahead = ahead[i : i+1]
+	}
+	var names []string
+	for _, r := range ahead {
+		// Releasing a claim of this session refreshes the key anyway. One name too many is enough to say poll.
+		if !strings.HasPrefix(r.claim, w.cfg.ID) && len(names) <= maxListeners {
+			names = append(names, nameOf(r.claim))
+		}
+	}
+	if w.listenTo(key, names) {
 		delete(w.polled, key)
 	} else {
 		w.poll(key)

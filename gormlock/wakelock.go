@@ -16,6 +16,8 @@ import (
 // A wake lock is a GET_LOCK lock named after a claim. Its owner holds it until the
 // claim has left the line, and the next in line waits for it. It only wakes: the
 // rows decide, and where a wake lock is missing or not offered, waiters poll.
+//
+// A waiter with a limit above 1 also holds an entry lock, until it enters or leaves.
 const (
 	maxWakeLocks = 1000 // on one connection; the server searches them one by one
 	maxListeners = 8    // each takes a connection
@@ -35,12 +37,14 @@ func wakeLockName(claim string) string {
 	return "joblock:" + hex.EncodeToString(sum[:16])
 }
 
+func entryLockName(claim string) string { return wakeLockName(claim + " enters") }
+
 // noticeNewConn plans to acquire again the wake locks that went with a broken connection.
 func (w *batchWorker) noticeNewConn(c conn) {
 	if w.wakeLockConn == c.Conn {
 		return
 	}
-	w.wakeLockConn, w.wakeLocks = c.Conn, map[*claimState]bool{}
+	w.wakeLockConn, w.wakeLocks, w.entryLocks = c.Conn, map[*claimState]bool{}, map[*claimState]bool{}
 	w.pools.dropIdleListeners() // they may have broken too
 	for _, claim := range w.claims {
 		if claim.inserted {
@@ -59,12 +63,23 @@ func (w *batchWorker) acquireWakeLocks(ctx context.Context, c conn, claims []*cl
 		}
 		w.wakeLocks[claim], claim.hadWakeLock = true, true
 		calls = append(calls, fmt.Sprintf(call, wakeLockName(claim.claim)))
+		if claim.isWaiting && claim.limit > 1 {
+			w.entryLocks[claim] = true
+			calls = append(calls, fmt.Sprintf(call, entryLockName(claim.claim)))
+		}
 	}
 	return c.callWakeLocks(ctx, calls)
 }
 
+// releaseWakeLocks also releases the entry locks of all the claims that no longer wait.
 func (w *batchWorker) releaseWakeLocks(ctx context.Context, c conn, claims []*claimState) error {
 	var calls []string
+	for claim := range w.entryLocks {
+		if !claim.isWaiting {
+			delete(w.entryLocks, claim)
+			calls = append(calls, fmt.Sprintf(releaseWakeLock, entryLockName(claim.claim)))
+		}
+	}
 	for _, claim := range claims {
 		if w.wakeLocks[claim] {
 			delete(w.wakeLocks, claim)
@@ -91,33 +106,33 @@ type listener struct {
 	misses int         // times that it has ended with the claim still in line
 }
 
-// listenTo makes the key's waiters listen to these claims and no others. It
+// listenTo makes the key's waiters listen to the locks with these names and no others. It
 // reports whether there were connections for them all.
-func (w *batchWorker) listenTo(key string, claims []string) (all bool) {
+func (w *batchWorker) listenTo(key string, names []string) (all bool) {
 	previous, current := w.waiters[key].listeners, map[string]*listener{}
-	if len(claims) <= maxListeners {
-		for _, claim := range claims {
-			l := previous[claim]
+	if len(names) <= maxListeners {
+		for _, name := range names {
+			l := previous[name]
 			if l == nil || l.done.Load() {
-				l = w.startListener(key, claim, l)
+				l = w.startListener(key, name, l)
 			}
 			if l == nil {
 				break
 			}
-			current[claim] = l
+			current[name] = l
 		}
 	}
-	for claim, l := range previous {
-		if current[claim] != l {
+	for name, l := range previous {
+		if current[name] != l {
 			l.done.Store(true)
 		}
 	}
 	w.waiters[key].listeners = current
-	return len(current) == len(claims)
+	return len(current) == len(names)
 }
 
 // startListener returns nil if there is no connection to spare.
-func (w *batchWorker) startListener(key, claim string, last *listener) *listener {
+func (w *batchWorker) startListener(key, name string, last *listener) *listener {
 	if len(w.listenerSlots) == cap(w.listenerSlots) {
 		return nil
 	}
@@ -130,7 +145,7 @@ func (w *batchWorker) startListener(key, claim string, last *listener) *listener
 	}
 	w.background.Go(func() {
 		if timing.Sleep(w.open, delay) {
-			w.listen(claim, l)
+			w.listen(name, l)
 		}
 		<-w.listenerSlots
 		if !l.done.Swap(true) {
@@ -142,8 +157,8 @@ func (w *batchWorker) startListener(key, claim string, last *listener) *listener
 
 // listen returns when the wake lock is free, or no longer of interest. A holder
 // that is cut off never frees it: its claim's expiry wakes the waiter.
-func (w *batchWorker) listen(claim string, l *listener) {
-	query := fmt.Sprintf(awaitWakeLock, wakeLockName(claim))
+func (w *batchWorker) listen(name string, l *listener) {
+	query := fmt.Sprintf(awaitWakeLock, name)
 	for !l.done.Load() {
 		ctx, cancel := context.WithTimeout(w.open, time.Second+w.cfg.Timeout)
 		var free sql.NullBool

@@ -43,7 +43,9 @@ type claimState struct {
 
 	inserting     bool // an INSERT of its row has been sent and not answered
 	mayArriveLate bool // a statement on its row was never answered
+	isWaiting     bool
 	inserted      bool
+	hasLabel      bool
 	rejected      bool // it found its key busy and does not queue, so its row may be deleted at any time
 
 	hadWakeLock bool      // perhaps on a connection that has since broken
@@ -63,6 +65,7 @@ type batchWorker struct {
 
 	wakeLockConn  *sql.Conn // the connection that has the wakeLocks
 	wakeLocks     map[*claimState]bool
+	entryLocks    map[*claimState]bool
 	listenerSlots chan struct{} // holds a value for each listener that is running
 	deferred      map[*claimState]bool
 	deferredTimer *batch.Timer
@@ -144,7 +147,7 @@ func (w *batchWorker) sendAll(ctx context.Context, calls []*call) error {
 func (w *batchWorker) apply(ctx context.Context, c conn, calls []*call, released map[*call]*claimState, toRefresh map[string]bool) error {
 	w.noticeNewConn(c)
 	if len(calls) == 1 && calls[0].Req.kind == opPing {
-		return c.PingContext(ctx)
+		return c.ping(ctx)
 	}
 	if err := c.checkEpoch(ctx); err != nil {
 		return err
@@ -200,8 +203,9 @@ func (w *batchWorker) stateOf(c locker.Claim) *claimState {
 func (w *batchWorker) forget(c locker.Claim) *claimState {
 	claim := w.claims[c.ID]
 	if claim == nil {
-		return &claimState{rowID: w.rowOf(c), mayArriveLate: true}
+		return &claimState{rowID: w.rowOf(c), mayArriveLate: true, hasLabel: c.Label != ""}
 	}
+	claim.hasLabel = c.Label != ""
 	delete(w.claims, c.ID)
 	delete(w.deferred, claim)
 	w.stopWaiting(claim)
@@ -212,10 +216,13 @@ func (w *batchWorker) forget(c locker.Claim) *claimState {
 func (w *batchWorker) remove(ctx context.Context, c conn, claims []*claimState) error {
 	var toDelete, toTombstone []rowID
 	for _, claim := range claims {
-		if claim.mayArriveLate || claim.inserting {
+		if claim.mayArriveLate || claim.inserting || c.epoch.pause > 0 { // in a pause, a renewal could restore it
 			toTombstone = append(toTombstone, claim.rowID)
 		} else if claim.inserted {
 			toDelete = append(toDelete, claim.rowID)
+		}
+		if claim.hasLabel {
+			toDelete = append(toDelete, rowID{claim.key, claim.claim + labelSuffix})
 		}
 	}
 	if err := c.delete(ctx, toDelete, ""); err != nil {

@@ -143,3 +143,14 @@ func TestCallbackMayCloseItsLocker(t *testing.T) {
 		assert.NoError(f, <-closed)
 	})
 }
+
+func TestBlockedCallbackDelaysNoRetryOfARenewal(t *testing.T) {
+	eachInFleet(t, callbacks, func(f *fleet, option func(func()) locker.Option) {
+		p := f.startUnchecked(option(func() { time.Sleep(ttl) }))
+		before := p.link.count(opRenew)
+		p.link.failNext(opRenew, lostRequest)
+		pass(locker.RenewalInterval(ttl) + ttl/40)
+		assert.Equal(f, before+2, p.link.count(opRenew))
+		pass(time.Minute) // for the callback to return
+	})
+}

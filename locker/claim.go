@@ -44,6 +44,7 @@ type claim struct {
 	lease     *Lease
 	heldSince time.Time
 	handOvers int64
+	label     string // that a renewal has been given
 }
 
 func (l *Locker) newClaimLocked(q *queue, limit int, staysInLine bool) *claim {
@@ -63,7 +64,14 @@ func (c *claim) isPending() bool { return c.state <= admitted }
 // forStoreLocked describes c to the Session.
 func (c *claim) forStoreLocked() Claim {
 	isHeld := c.state == leased && time.Now().Before(c.deadline)
-	return Claim{ID: c.id, Key: c.queue.key, Limit: c.limit, Queue: c.staysInLine, Fence: c.fence, Held: isHeld}
+	return Claim{ID: c.id, Key: c.queue.key, Limit: c.limit, Queue: c.staysInLine, Fence: c.fence, Held: isHeld, Label: c.label}
+}
+
+// takeLabelLocked adopts the lease's label, once the claim can no longer pass to another caller.
+func (c *claim) takeLabelLocked() {
+	if c.state == leased && c.label == "" && time.Since(c.heldSince) > handOverTime {
+		c.label = c.lease.request.Label
+	}
 }
 
 // moveLocked changes the state, and keeps the queue's lists in step with it.
@@ -75,14 +83,14 @@ func (c *claim) moveLocked(to claimState) {
 		q.pending = slices.DeleteFunc(q.pending, isThis)
 		c.cancelRetryLocked()
 	case c.state == leased:
-		q.holders--
+		q.countHolder(c.limit, -1)
 	case c.state == releasing:
 		q.releasing = slices.DeleteFunc(q.releasing, isThis)
 	}
 	c.state = to
 	switch to {
 	case leased:
-		q.holders++
+		q.countHolder(c.limit, +1)
 	case releasing:
 		q.releasing = append(q.releasing, c)
 	case released:

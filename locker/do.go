@@ -106,7 +106,10 @@ func (l *Lease) runJob(ctx context.Context, fn func(context.Context) error) (err
 			l.locker.Observe(ctx, Event{Kind: EventJob, Key: l.Key(), Fence: l.fence, Duration: time.Since(began), Err: err})
 		}()
 	}
-	err = fn(ctx)
+	return l.addEndCause(fn(ctx))
+}
+
+func (l *Lease) addEndCause(err error) error {
 	cause := l.endCause()
 	switch {
 	case cause == nil || errors.Is(err, cause):

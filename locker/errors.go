@@ -22,11 +22,12 @@ var (
 	// ErrClosed means that the Locker has been closed.
 	ErrClosed = errors.New("joblock: locker is closed")
 
-	// ErrInvalidKey means that a key is empty or longer than [MaxKeyLen].
+	// ErrInvalidKey means that a key is empty or longer than [MaxKeyLen], or that
+	// [Locker.DoAll] was given no keys or more than [MaxKeys].
 	ErrInvalidKey = errors.New("joblock: invalid key")
 
 	// ErrNested means that the context already carries a live lease on the
-	// key from the same Locker, so that waiting could never end.
+	// key from the same Locker, so that waiting might never end.
 	ErrNested = errors.New("joblock: the caller already holds the key")
 
 	// ErrRefused marks a store error that waiting cannot mend, such as a wrong

@@ -12,12 +12,13 @@ import (
 // Info describes one lease, of any process.
 type Info struct {
 	Key     string
-	Holder  string    // the label from [WithHolder]
+	Holder  string    // the name from [WithHolder]
+	Label   string    // from [Label]
 	Since   time.Time // when the store let the holder in, by the store's clock
 	Fence   int64     // of the first lease, if the holder has passed the key on within its process
-	Limit   int
-	Revoked bool // it has been told to stop, and has not yet unlocked
-	Waiting int  // processes in line for the key
+	Limit   int       // [SharedLimit] for a lease that is [Shared]
+	Revoked bool      // it has been told to stop, and has not yet unlocked
+	Waiting int       // processes in line for the key
 }
 
 // List returns the leases on keys that begin with prefix, ordered by key and
@@ -46,7 +47,7 @@ func (l *Locker) List(ctx context.Context, prefix string) ([]Info, error) {
 	for _, e := range entries {
 		if e.Held {
 			infos = append(infos, Info{
-				Key: e.Key, Holder: e.Holder, Since: e.Since, Fence: e.Fence << handOverBits,
+				Key: e.Key, Holder: e.Holder, Label: e.Label, Since: e.Since, Fence: e.Fence << handOverBits,
 				Limit: e.Limit, Revoked: e.Revoked, Waiting: waitingProcesses[e.Key],
 			})
 		}

@@ -60,8 +60,11 @@ func (l *Lease) Key() string { return l.request.key }
 // has seen can refuse a holder that was frozen past its lease.
 func (l *Lease) Fence() int64 { return l.fence }
 
-// Exclusive reports whether the lease was taken without a [Limit] above 1.
+// Exclusive reports whether the lease was taken without [Shared] or a [Limit] above 1.
 func (l *Lease) Exclusive() bool { return l.claim.limit == 1 }
+
+// Shared reports whether the lease was taken with [Shared].
+func (l *Lease) Shared() bool { return l.claim.limit == SharedLimit }
 
 // StoreKind names the kind of store that granted the lease. Fences of
 // different kinds do not compare.
@@ -159,7 +162,7 @@ func (l *Lease) unlock() (hadEnded bool, storeErr error) {
 func (c *claim) handOverLocked() bool {
 	q, now := c.queue, time.Now()
 	next := q.first()
-	bothExclusive := next != nil && next.Limit == 1 && c.limit == 1 && q.holders == 1
+	bothExclusive := next != nil && next.Limit == 1 && c.limit == 1
 	othersTurn := c.handOvers == maxHandOvers || now.Sub(c.heldSince) > handOverTime
 	if !bothExclusive || othersTurn {
 		return false

@@ -26,6 +26,7 @@ type Locker struct {
 	releaseTimeouts *timing.Timeouts
 	ttl             atomic.Int64 // the lease time that the store last granted
 	lastStoreError  atomic.Pointer[error]
+	lastFailure     atomic.Pointer[time.Time] // nil unless an outage has been logged, and its end has not
 
 	renewNow     chan struct{}
 	renewing     sync.Mutex     // one Renew at a time

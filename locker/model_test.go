@@ -45,8 +45,7 @@ func TestPromisesHoldInRandomOrders(t *testing.T) {
 	})
 }
 
-// A key is always taken with the same limit, so that the limit bounds its holders.
-var modelLimits = map[string]int{"a": 1, "b": 1, "shared": 2}
+var modelLimits = map[string][]int{"a": {1}, "b": {1}, "shared": {2, 2, 3, 1, locker.SharedLimit, locker.SharedLimit}}
 
 var modelFaults = []fault{
 	lostRequest, lostReply, hang, hangAfter, refusal,
@@ -72,7 +71,8 @@ type model struct {
 // An openLease is a lease that its holder has not yet unlocked.
 type openLease struct {
 	*locker.Lease
-	told time.Time // when its context ended
+	limit int
+	told  time.Time // when its context ended
 }
 
 func newModel(t *rapid.T) *model {
@@ -103,7 +103,11 @@ func drawTime(t *rapid.T, label string) time.Duration {
 
 func (m *model) lock(t *rapid.T) {
 	p, key := m.drawProcess(t), drawKey(t)
-	acquire, bounded, opts := p.Lock, false, []locker.LockOption{locker.Limit(modelLimits[key])}
+	limit := rapid.SampledFrom(modelLimits[key]).Draw(t, "limit")
+	acquire, bounded, opts := p.Lock, false, []locker.LockOption{locker.Shared()}
+	if limit != locker.SharedLimit {
+		opts[0] = locker.Limit(limit)
+	}
 	switch rapid.SampledFrom([]string{"Lock", "Lock", "TryLock", "WaitAtMost", "HoldAtMost"}).Draw(t, "how") {
 	case "TryLock":
 		acquire, bounded = p.TryLock, true
@@ -124,7 +128,7 @@ func (m *model) lock(t *rapid.T) {
 		m.waiting--
 		switch {
 		case err == nil:
-			m.checkGrantLocked(lease)
+			m.checkGrantLocked(lease, limit)
 		case errors.Is(err, locker.ErrLost):
 			m.t.Errorf("an acquire failed as lost: %v", err)
 		case !bounded && !errors.Is(err, context.Canceled) && !errors.Is(err, locker.ErrClosed) && !errors.Is(err, locker.ErrRefused):
@@ -134,19 +138,20 @@ func (m *model) lock(t *rapid.T) {
 }
 
 // checkGrantLocked checks promises of one holder, notice and fences.
-func (m *model) checkGrantLocked(lease *locker.Lease) {
-	key, inside := lease.Key(), 0
+func (m *model) checkGrantLocked(lease *locker.Lease, limit int) {
+	key, inside, smallest := lease.Key(), 0, limit
 	for _, s := range m.stays {
 		if s.Key() == key && (s.told.IsZero() || time.Since(s.told) < ttl/5) {
 			inside++
+			smallest = min(smallest, s.limit)
 		}
 	}
-	assert.Less(m.t, inside, modelLimits[key], "holders of %q that have not had their notice", key)
+	assert.Less(m.t, inside, smallest, "holders of %q that have not had their notice", key)
 	if lease.Exclusive() {
 		assert.Greater(m.t, lease.Fence(), m.fences[key], "the fence of %q", key)
 		m.fences[key] = lease.Fence()
 	}
-	s := &openLease{Lease: lease}
+	s := &openLease{Lease: lease, limit: limit}
 	m.stays = append(m.stays, s)
 	context.AfterFunc(lease.Context(), func() {
 		m.mu.Lock()

@@ -14,7 +14,9 @@ import (
 // Limits on input. Anything past them is refused.
 const (
 	MaxKeyLen    = 1024           // bytes in a key
-	MaxHolderLen = 255            // bytes in a holder's label
+	MaxKeys      = 100            // keys in one call of [Locker.DoAll]
+	MaxLabelLen  = 255            // bytes in a [Label]
+	MaxHolderLen = 255            // bytes in a holder's name
 	MaxLimit     = 1000           // the n of [Limit]
 	MinTTL       = time.Second    // the shortest lease time
 	MaxTTL       = 24 * time.Hour // the longest lease time
@@ -39,8 +41,8 @@ type config struct {
 // not bound a job, since leases renew themselves.
 func WithTTL(d time.Duration) Option { return func(c *config) { c.ttl = d } }
 
-// WithHolder sets the label that [Locker.List] shows. The default is host:pid.
-// It is never an identity: Lockers with the same label exclude each other.
+// WithHolder sets the name that [Locker.List] shows. The default is host:pid.
+// It is never an identity: Lockers with the same name exclude each other.
 func WithHolder(name string) Option { return func(c *config) { c.holder = name } }
 
 // WithLogger sets the logger, which is silent unless something needs
@@ -60,7 +62,7 @@ func WaitForStore() Option { return func(c *config) { c.waitForStore = true } }
 func ReadOnly() Option { return func(c *config) { c.readOnly = true } }
 
 func newConfig(opts []Option) (config, error) {
-	host, _ := os.Hostname() // only a label
+	host, _ := os.Hostname() // only for people to read
 	c := config{ttl: DefaultTTL, holder: fmt.Sprintf("%.200s:%d", host, os.Getpid()), logger: slog.Default()}
 	for _, opt := range opts {
 		opt(&c)
@@ -69,7 +71,7 @@ func newConfig(opts []Option) (config, error) {
 	case c.ttl < MinTTL || c.ttl > MaxTTL:
 		return c, fmt.Errorf("joblock: WithTTL(%v): the lease time must be at least %v and at most %v", c.ttl, MinTTL, MaxTTL)
 	case c.holder == "" || len(c.holder) > MaxHolderLen:
-		return c, fmt.Errorf("joblock: WithHolder: the label has %d bytes, and must have 1 to %d", len(c.holder), MaxHolderLen)
+		return c, fmt.Errorf("joblock: WithHolder: the name has %d bytes, and must have 1 to %d", len(c.holder), MaxHolderLen)
 	case c.logger == nil:
 		return c, errors.New("joblock: WithLogger: the logger is nil; for silence use slog.New(slog.DiscardHandler)")
 	}
@@ -110,14 +112,30 @@ func HoldAtMost(d time.Duration) LockOption {
 	}
 }
 
-// Limit enters only while fewer than n hold the key. The default is 1. Each
-// caller's n governs its own entry alone, so callers may differ in n, and one
-// with a larger n may join a holder whose n is 1.
+// Limit lets up to n hold the key at once. The default is 1. Callers may differ
+// in n, and the smallest among the holders and the caller counts, so nobody joins
+// a holder whose n is 1.
 func Limit(n int) LockOption {
 	return func(s *lockopt.Settings) {
 		s.Limit = n
 		if n < 1 || n > MaxLimit {
 			s.Invalid = fmt.Errorf("joblock: Limit(%d): the limit must be from 1 to %d", n, MaxLimit)
+		}
+	}
+}
+
+// Shared lets any number of Shared holders have the key together, but never beside
+// an exclusive one. A caller that waits for the key alone keeps later ones out.
+// Of Shared and [Limit], the last that is given counts.
+func Shared() LockOption { return func(s *lockopt.Settings) { s.Limit = SharedLimit } }
+
+// Label says in [Locker.List] what the lease is for. It is stored at the first renewal,
+// within two seconds, so it costs a short lease nothing.
+func Label(text string) LockOption {
+	return func(s *lockopt.Settings) {
+		s.Label = text
+		if len(text) > MaxLabelLen {
+			s.Invalid = fmt.Errorf("joblock: Label: the text has %d bytes, and may have at most %d", len(text), MaxLabelLen)
 		}
 	}
 }

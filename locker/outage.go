@@ -17,7 +17,22 @@ func (l *Locker) StoreErr() error {
 
 // storeFailed logs an outage once, and not once for each call.
 func (l *Locker) storeFailed(ctx context.Context, key string, err error) {
-	l.reportStoreError(ctx, key, err, l.lastStoreError.Swap(&err) == nil)
+	l.reportStoreError(ctx, key, err, l.noteFailure(err))
+}
+
+// noteFailure reports whether err begins an outage.
+func (l *Locker) noteFailure(err error) (isFirst bool) {
+	now := time.Now()
+	l.lastStoreError.Store(&err)
+	return l.lastFailure.Swap(&now) == nil
+}
+
+// noteRenewal reports whether an outage is over. One renewal does not show that: with
+// no claims it may succeed while every grant fails.
+func (l *Locker) noteRenewal() (isOver bool) {
+	l.lastStoreError.Store(nil)
+	last := l.lastFailure.Load()
+	return last != nil && time.Since(*last) > 2*l.timeout && l.lastFailure.CompareAndSwap(last, nil)
 }
 
 func (l *Locker) reportStoreError(ctx context.Context, key string, err error, isFirst bool) {

@@ -2,6 +2,7 @@ package locker_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -247,7 +248,7 @@ func TestWaiterDoesNotEnterOnTheLargerLimitOfOneThatLeft(t *testing.T) {
 	})
 }
 
-func TestWaiterWithALargerLimitEntersBesideAHandedOverLease(t *testing.T) {
+func TestWaiterWithALargerLimitEntersAfterAHandedOverLease(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		first, finish := f.lock(f.a), make(chan struct{})
 		second := f.do(f.a, func(context.Context) error { <-finish; return nil })
@@ -256,8 +257,8 @@ func TestWaiterWithALargerLimitEntersBesideAHandedOverLease(t *testing.T) {
 		pass(time.Millisecond)
 		require.NoError(f, first.Unlock())
 		pass(time.Millisecond)
-		assert.False(f, third.running())
+		assert.True(f, third.running())
 		close(finish)
-		assert.NoError(f, second.wait())
+		assert.NoError(f, errors.Join(second.wait(), third.wait()))
 	})
 }

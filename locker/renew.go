@@ -33,13 +33,13 @@ func (l *Locker) keepRenewing(ctx context.Context, pause time.Duration) {
 		next, err := l.renewAll(ctx)
 		if err == nil {
 			failures, pause = 0, time.Until(next)
-			if l.lastStoreError.Swap(nil) != nil {
+			if l.noteRenewal() {
 				l.renewer.Go(func() { l.logger.Info("joblock: the store answers again", "store", l.kind) })
 			}
 		} else if ctx.Err() == nil {
 			failures++
 			pause = l.backoff(failures)
-			isFirst := l.lastStoreError.Swap(&err) == nil
+			isFirst := l.noteFailure(err)
 			l.renewer.Go(func() { l.reportStoreError(ctx, "", err, isFirst) })
 		}
 	}
@@ -76,6 +76,7 @@ func (l *Locker) renew(ctx context.Context, claims []*claim) (Renewal, error) {
 	l.mu.Lock()
 	for _, c := range claims {
 		if c.state < releasing && c.fence != 0 {
+			c.takeLabelLocked()
 			sent = append(sent, c.forStoreLocked())
 		}
 	}

@@ -52,7 +52,7 @@ type Session interface {
 // SessionConfig is what a Locker tells its Store.
 type SessionConfig struct {
 	ID      string        // random, unique to the session: 16 capital letters and digits
-	Holder  string        // a label for people
+	Holder  string        // a name for people
 	TTL     time.Duration // the lease time to ask for
 	Timeout time.Duration // the longest that one round trip should be given
 	Logger  *slog.Logger
@@ -83,10 +83,13 @@ type ClaimID uint64
 type Claim struct {
 	ID    ClaimID
 	Key   string
-	Limit int   // 1 for an exclusive claim
+	Limit int   // 1 for an exclusive claim; up to [MaxLimit], or [SharedLimit]
 	Queue bool  // stay in line if the key is busy
 	Fence int64 // from the latest Answer; 0 before that, and after the claim is found to be gone
 	Held  bool  // a lease on this claim is still good
+	// Label is for Renew to store and List to return. Once a renewal has had it, it
+	// does not change, and Release has it too.
+	Label string
 }
 
 // Standing is where a claim stands after Try.
@@ -115,8 +118,8 @@ type Term struct {
 type Answer struct {
 	Standing Standing
 	Term
-	// Fence is given on joining the line. It is above 0 and below 2^55, and
-	// that of an exclusive claim is above those of all the key's earlier claims.
+	// Fence is given on joining the line. It is above 0 and below 2^55. That of an
+	// exclusive claim is above those of all the key's earlier claims, and below all later ones.
 	Fence int64
 	// RetryAfter is when to Try again unless admitted first, such as when a
 	// claim ahead may run out. Zero is never.
@@ -137,6 +140,7 @@ type Entry struct {
 	Key     string
 	Session string
 	Holder  string
+	Label   string
 	Fence   int64
 	Limit   int
 	Since   time.Time // for a holder, when it entered, by the store's clock

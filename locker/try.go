@@ -16,11 +16,17 @@ func (l *Locker) try(ctx context.Context, c *claim) (Answer, error) {
 	l.mu.Lock()
 	c.cancelRetryLocked()
 	sent := c.forStoreLocked()
+	mayWaitForItself := len(c.queue.releasing) > 0
 	l.mu.Unlock()
 	answer, err := l.session.Try(call, sent)
 	if err == nil {
 		l.mu.Lock()
 		c.answeredLocked(answer)
+		if answer.Standing == Held && sent.Fence == 0 {
+			c.queue.window += windowGrowth
+		} else if answer.Standing == Waiting && !mayWaitForItself {
+			c.queue.window = 1
+		}
 		if answer.Standing == Held && c.isPending() && !c.isReadyLocked() {
 			err = errLateGrant
 		}

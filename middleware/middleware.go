@@ -25,3 +25,11 @@ func PerKey[T any](l *locker.Locker, key func(T) string, fn func(context.Context
 		return l.Do(ctx, key(arg), func(ctx context.Context) error { return fn(ctx, arg) }, opts...)
 	}
 }
+
+// PerKeys is [PerKey] for a job that needs several keys at once, as
+// [locker.Locker.DoAll] takes them.
+func PerKeys[T any](l *locker.Locker, keys func(T) []string, fn func(context.Context, T) error, opts ...locker.LockOption) func(context.Context, T) error {
+	return func(ctx context.Context, arg T) error {
+		return l.DoAll(ctx, keys(arg), func(ctx context.Context) error { return fn(ctx, arg) }, opts...)
+	}
+}

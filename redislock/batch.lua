@@ -1,4 +1,4 @@
--- Applies one batch of operations, and follows epoch.lua and line.lua. The
+-- Applies one batch of operations, and follows epoch.lua, overflow.lua and line.lua. The
 -- request is the script's arguments. db is the hash as it was read, the server's
 -- clock, and the changes so far. Those are written only at the end, so a refusal
 -- leaves no half of a batch. Times are milliseconds, and fences microseconds.

@@ -60,14 +60,16 @@ func (d *doubt) isConfirmed() bool {
 }
 
 // limit shortens a term to what the latest confirmation covers, or says why there is none.
-// A successor was promoted after it, and then pauses for the longest of the lease times.
+// A successor was promoted after it, and then pauses for the default lease time. It may
+// never have heard of a longer one.
 func (d *doubt) limit(term *locker.Term) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if time.Since(d.confirmedAt) > confirmationLife {
 		return fmt.Errorf("no Redis replica acknowledges writes, so this primary may have been cut off or replaced: %w", d.denial)
 	}
-	if covered := d.confirmedAt.Add(max(term.TTL, locker.DefaultTTL)); covered.Before(term.Until) {
+	term.TTL = min(term.TTL, locker.DefaultTTL)
+	if covered := d.confirmedAt.Add(locker.DefaultTTL); covered.Before(term.Until) {
 		term.Until = covered
 	}
 	return nil
@@ -86,39 +88,54 @@ func (s *session) keepConfirming(ctx context.Context, d *doubt) {
 	timing.Repeat(ctx, func(ctx context.Context) time.Duration {
 		defer decide()
 		began := time.Now()
-		primary, err := s.server.primary(ctx)
-		if err == nil {
-			err = s.confirm(ctx, d, primary)
-		}
-		d.mu.Lock()
-		if err == nil {
-			d.confirmedAt = began
-		} else {
+		if err := s.confirmOnce(ctx, d); err != nil {
+			d.mu.Lock()
+			defer d.mu.Unlock()
 			d.denial = errors.New(err.Error()) // a right that is missing here is no reason to refuse callers
 			s.mustReconnect.Store(true)
-		}
-		isOver := err == nil && d.latest.acksNeeded == 0 && began.Sub(d.since) > failoverTime
-		d.mu.Unlock()
-
-		// The primary has dropped its replicas, so treat them as having left in good order.
-		if isOver && primary.HDel(ctx, s.server.hash, "silent", "silence").Err() == nil {
-			d.mu.Lock()
-			if s.view.doubt == d {
-				s.view.endDoubtLocked()
-			}
-			d.mu.Unlock()
 		}
 		return confirmEvery - time.Since(began)
 	})
 }
 
-// confirm returns nil if the server was still the primary at some time during the call.
-func (s *session) confirm(ctx context.Context, d *doubt, primary *redis.Client) error {
+// confirmOnce also ends the doubt, once a failover would be over and the primary has
+// dropped its replicas. They then count as having left in good order.
+func (s *session) confirmOnce(ctx context.Context, d *doubt) error {
+	began := time.Now()
+	pooled, err := s.server.primary(ctx)
+	if err != nil {
+		return err
+	}
+	fresh, closeFresh := connectAfresh(ctx, pooled, pooled.Options().Addr)
+	defer closeFresh()
+	if err := s.checkStillPrimary(ctx, d, fresh); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	d.confirmedAt = began
+	isOver := d.latest.acksNeeded == 0 && began.Sub(d.since) > failoverTime
+	d.mu.Unlock()
+	if !isOver {
+		return nil
+	}
+	if err := fresh.HDel(ctx, s.server.hash, "silent", "silence").Err(); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s.view.doubt == d {
+		s.view.endDoubtLocked()
+	}
+	return nil
+}
+
+// checkStillPrimary returns nil if the server was the primary at some time during the call.
+func (s *session) checkStillPrimary(ctx context.Context, d *doubt, fresh *redis.Client) error {
 	d.mu.Lock()
 	latest, left := d.latest, time.Until(d.since.Add(failoverTime))
 	d.mu.Unlock()
 
-	err := s.askMajority(ctx, primary, latest.sentinels)
+	err := s.askMajority(ctx, fresh, latest.sentinels)
 	if errors.Is(err, errNobodyToAsk) {
 		if left > 0 {
 			return fmt.Errorf("locking resumes in %v, if the address still leads to it", left.Round(time.Second))
@@ -128,8 +145,6 @@ func (s *session) confirm(ctx context.Context, d *doubt, primary *redis.Client) 
 	}
 
 	// Each batch writes its expiry into the session's field. No replica has been getting those.
-	fresh, closeFresh := connectAfresh(ctx, primary, primary.Options().Addr)
-	defer closeFresh()
 	field, err := fresh.HGet(ctx, s.server.hash, s.field).Result()
 	if err != nil && !errors.Is(err, redis.Nil) {
 		return fmt.Errorf("a new connection fails: %w", err)
@@ -150,7 +165,8 @@ func connectAfresh(ctx context.Context, like *redis.Client, addr string) (client
 		Network: o.Network, Addr: addr, Dialer: o.Dialer, OnConnect: o.OnConnect, TLSConfig: o.TLSConfig, DB: o.DB,
 		Username: o.Username, Password: o.Password, CredentialsProvider: o.CredentialsProvider,
 		CredentialsProviderContext: o.CredentialsProviderContext, StreamingCredentialsProvider: o.StreamingCredentialsProvider,
-		Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1, DialTimeout: o.ReadTimeout, ReadTimeout: o.ReadTimeout,
+		ConnMaxLifetime: time.Nanosecond, // so that each call dials
+		Protocol:        2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1, DialTimeout: o.ReadTimeout, ReadTimeout: o.ReadTimeout,
 	})
 	ctx, closeClient = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = client.Close() })

@@ -120,13 +120,13 @@ end
 -- them. It returns how many acknowledgements a write needs, how long the silence has
 -- lasted, and how many Sentinels there were when it began.
 local function checkReplicas(db, request, replication)
-  local wasSilent, acksNeeded, anyHeard = db.silent, 0, false
+  local wasSilent, acksNeeded, leastLag = db.silent, 0, math.huge
   db.silent = not db.isNewServer and wasSilent
   if not db.anonymous and not string.find(replication, 'connected_slaves:0', 1, true) then
     for lag in string.gmatch(replication, 'state=online,offset=[1-9]%d*,lag=(%d+)') do
       acksNeeded = 1
-      anyHeard = anyHeard or tonumber(lag) < 2
-      db.silent = not anyHeard and '1'
+      leastLag = math.min(leastLag, tonumber(lag))
+      db.silent = leastLag >= 2 and '1'
     end
   end
   if not db.silent then
@@ -144,5 +144,5 @@ local function checkReplicas(db, request, replication)
     put(db, 'silence', silence)
   end
   local since, sentinels = string.match(silence, '(%d+) (%d+)')
-  return acksNeeded, db.now - since, sentinels + 0
+  return acksNeeded, math.min(db.now - since, leastLag * 1000), sentinels + 0 -- that release may have left an old time
 end

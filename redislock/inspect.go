@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,14 +16,20 @@ import (
 	"github.com/joblock/joblock/locker"
 )
 
-func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, error) {
-	var entries []locker.Entry
-	err := s.server.withPrimary(ctx, func(client *redis.Client) error {
+// A listed is a claim as List finds it.
+type listed struct {
+	locker.Entry
+	name    string
+	expires time.Time
+}
+
+func (s *session) List(ctx context.Context, prefix string) (entries []locker.Entry, err error) {
+	err = s.server.withPrimary(ctx, func(client *redis.Client) error {
 		now, err := client.Time(ctx).Result()
 		if err != nil {
 			return err
 		}
-		lines := map[string]string{} // a scan may return a field twice
+		fields := map[string]string{} // a scan may return a field twice
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
 			var page []string
 			page, cursor, err = client.HScan(ctx, s.server.hash, cursor, pattern(prefix), 2000).Result()
@@ -30,69 +37,96 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 				return err
 			}
 			for pair := range slices.Chunk(page, 2) {
-				lines[pair[0]] = pair[1]
+				fields[pair[0]] = pair[1]
 			}
 		}
-		for field, line := range lines {
-			for row := range strings.Lines(line) {
-				e, expires, err := parseRow(row)
-				if err != nil {
-					return fmt.Errorf("field %q: %w", field, err)
-				}
-				e.Key = field[len("k:"):]
-				if expires.After(now) && strings.HasPrefix(e.Key, prefix) {
-					entries = append(entries, e)
-				}
+		var live []listed
+		for field, value := range fields {
+			claims, err := parseField(field, value)
+			if err != nil {
+				return fmt.Errorf("field %q: %w", field, err)
 			}
+			live = append(live, slices.DeleteFunc(claims, func(c listed) bool {
+				return !c.expires.After(now) || !strings.HasPrefix(c.Key, prefix)
+			})...)
 		}
-		return s.fillHolders(ctx, client, entries)
+		entries, err = s.describe(ctx, client, live)
+		return err
 	})
 	return entries, err
 }
 
-// pattern matches the lines of at least the keys that begin with prefix. It ends
+// pattern matches the lines and overflows of at least the keys that begin with prefix. It ends
 // before any byte that is special in a glob, or that miniredis would panic on.
 func pattern(prefix string) string {
 	if i := strings.IndexFunc(prefix, func(r rune) bool { return r >= utf8.RuneSelf || strings.ContainsRune(`\*?[]`, r) }); i >= 0 {
 		prefix = prefix[:i]
 	}
-	return "k:" + prefix + "*"
+	return "[kw]:" + prefix + "*"
 }
 
-// parseRow reads a claim as line.lua writes it.
-func parseRow(row string) (e locker.Entry, expires time.Time, err error) {
-	words := strings.Fields(row)
-	if len(words) != 6 {
-		return e, expires, fmt.Errorf("malformed claim %q", row)
+// parseField reads a line as line.lua writes it, or a waiter as overflow.lua does.
+func parseField(field, value string) (claims []listed, err error) {
+	kind, key, _ := strings.Cut(field, ":")
+	if space := strings.LastIndexByte(key, ' '); kind == "w" && space >= 0 {
+		c, err := parseClaim(key[:space], key[space+1:], strings.Fields(value))
+		return []listed{c}, err
 	}
-	var numbers [4]int64
+	for row := range strings.Lines(value) {
+		name, rest, _ := strings.Cut(row, " ")
+		words := strings.Fields(rest)
+		c, err := parseClaim(key, name, words)
+		if err != nil {
+			return nil, err
+		}
+		since, _ := strconv.ParseInt(words[3], 10, 64) // it is only shown
+		c.Since, c.Held, c.Revoked = time.UnixMilli(since), words[4] != "w", words[4] == "r"
+		claims = append(claims, c)
+	}
+	return claims, nil
+}
+
+// parseClaim takes five words, of which the first are the fence, the limit and the expiry.
+func parseClaim(key, name string, words []string) (c listed, err error) {
+	if len(words) != 5 {
+		return c, fmt.Errorf("malformed claim %q", name)
+	}
+	var numbers [3]int64
 	for i := range numbers {
-		if numbers[i], err = strconv.ParseInt(words[1+i], 10, 64); err != nil {
-			return e, expires, err
+		if numbers[i], err = strconv.ParseInt(words[i], 10, 64); err != nil {
+			return c, err
 		}
 	}
-	e = locker.Entry{Fence: numbers[0], Limit: int(numbers[1]), Since: time.UnixMilli(numbers[3]), Held: words[5] != "w", Revoked: words[5] == "r"}
-	e.Session, _, _ = strings.Cut(words[0], ".")
-	return e, time.UnixMilli(numbers[2]), nil
+	c = listed{Entry: locker.Entry{Key: key, Fence: numbers[0], Limit: int(numbers[1])}, name: name, expires: time.UnixMilli(numbers[2])}
+	c.Session, _, _ = strings.Cut(name, ".")
+	return c, nil
 }
 
-// fillHolders sets each entry's Holder from its session's field.
-func (s *session) fillHolders(ctx context.Context, client *redis.Client, entries []locker.Entry) error {
-	pipe, fields := client.Pipeline(), map[string]*redis.StringCmd{}
-	for _, e := range entries {
-		if fields[e.Session] == nil {
-			fields[e.Session] = pipe.HGet(ctx, s.server.hash, "s:"+e.Session)
+// describe adds the holders' names and labels, which have fields of their own.
+func (s *session) describe(ctx context.Context, client *redis.Client, claims []listed) ([]locker.Entry, error) {
+	texts := map[string]string{}
+	for _, c := range claims {
+		if c.Held {
+			texts["s:"+c.Session], texts["l:"+c.name] = "", ""
 		}
 	}
-	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
-		return err
-	}
-	for i, e := range entries {
-		if words := strings.SplitN(fields[e.Session].Val(), " ", 3); len(words) == 3 {
-			entries[i].Holder = words[2]
+	for fields := range slices.Chunk(slices.Collect(maps.Keys(texts)), 2000) {
+		values, err := client.HMGet(ctx, s.server.hash, fields...).Result()
+		if err != nil {
+			return nil, err
+		}
+		for i, value := range values[:min(len(values), len(fields))] {
+			text, _ := value.(string)                       // nil if there is none
+			_, texts[fields[i]], _ = strings.Cut(text, " ") // after the expiry
 		}
 	}
-	return nil
+	entries := make([]locker.Entry, len(claims))
+	for i, c := range claims {
+		_, c.Holder, _ = strings.Cut(texts["s:"+c.Session], " ") // after the sequence number
+		c.Label = texts["l:"+c.name]
+		entries[i] = c.Entry
+	}
+	return entries, nil
 }
 
 func (s *session) Weaknesses(ctx context.Context) ([]string, error) {

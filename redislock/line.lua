@@ -3,6 +3,7 @@
 --   session.claim fence limit expiry since state
 --
 -- Once parsed, it is a list of claims, in which one that has left has no state.
+-- Waiters beyond the first few are in the key's overflow.
 
 -- applyToLines does the operations with these indexes, and adds to the reply the
 -- index, status, fence or mark, and time until the next try of each. It returns
@@ -11,93 +12,160 @@
 local function applyToLines(db, request, indexes, reply)
   local WAITING, HOLDING, REVOKED = 'w', 'h', 'r'
   local STATUS = { held = 1, waiting = 2, busy = 3, paused = 4, lost = 5, revoked = 6 }
+  local SHARED, WAITERS_IN_LINE = 32767, 4
   local admitted = {}
+
+  -- count keeps the numbers of waiters, of holders, and of holders with each limit.
+  local function count(line, claim, change)
+    if claim.state == WAITING then
+      line.waiters = line.waiters + change
+    else
+      line.holders = line.holders + change
+      line.holdersByLimit[claim.limit] = (line.holdersByLimit[claim.limit] or 0) + change
+    end
+  end
 
   local function add(line, claim)
     line[#line + 1] = claim
     line.byName[claim.name] = claim
-    if claim.state ~= WAITING then
-      line.holders = line.holders + 1
-    end
+    count(line, claim, 1)
   end
 
   local function remove(line, claim)
     line.byName[claim.name] = nil
-    if claim.state ~= WAITING then
-      line.holders = line.holders - 1
-    end
+    count(line, claim, -1)
     claim.state = nil
   end
 
-  -- admitWaiters has the rule for who may hold a key, as Line does in package locker.
+  -- admits has the rule for who may hold a key, as Line does in package locker.
+  local function admits(line, limit)
+    local smallest = tonumber(limit)
+    for holdersLimit, holders in pairs(line.holdersByLimit) do
+      if holders > 0 then
+        smallest = math.min(smallest, tonumber(holdersLimit))
+      end
+    end
+    return not db.paused and (line.holders < smallest or smallest == SHARED)
+  end
+
+  -- moveUp brings the overflow's first claim into the line, and returns it.
+  local function moveUp(line)
+    local claim = line.overflow and line.overflow.pop()
+    if claim then
+      claim.state, claim.since = WAITING, db.nowText
+      add(line, claim)
+    end
+    return claim
+  end
+
   local function admitWaiters(line)
-    while not db.paused and line.firstWaiter <= #line do
+    while line.firstWaiter <= #line or moveUp(line) do
       local claim = line[line.firstWaiter]
       if claim.state == WAITING then
-        if line.holders >= tonumber(claim.limit) then
-          return
+        if not admits(line, claim.limit) then
+          break
         end
+        count(line, claim, -1)
         claim.state, claim.since = HOLDING, db.nowText
-        line.holders = line.holders + 1
+        count(line, claim, 1)
         admitted[claim] = true
       end
       line.firstWaiter = line.firstWaiter + 1
+    end
+    while line.waiters < WAITERS_IN_LINE and moveUp(line) do
     end
   end
 
   -- parse leaves out claims that have run out, and waiters of an earlier epoch,
   -- whose fences may have been passed.
-  local function parse(text)
-    local line = { byName = {}, holders = 0, firstWaiter = 1, soonestExpiry = db.now + request.ttl }
+  local function parse(key, text)
+    local line = { key = key, byName = {}, holders = 0, holdersByLimit = {}, waiters = 0, firstWaiter = 1, soonestExpiry = db.now + request.ttl }
+    local lastName
     for name, fence, limit, expiry, since, state in string.gmatch(text or '', '(%S+) (%d+) (%d+) (%d+) (%d+) (%a)\n') do
       local expires = tonumber(expiry)
       if expires > db.now and (state ~= WAITING or tonumber(fence) > db.epoch) then
         add(line, { name = name, fence = fence, limit = limit, expiry = expiry, since = since, state = state })
         line.soonestExpiry = math.min(line.soonestExpiry, expires)
       end
+      lastName = name
+    end
+    local overflow = redis.call('HGET', KEYS[1], 'q:' .. key)
+    line.overflow = overflow and openOverflow(db, key, overflow)
+    -- The first release knows no overflow, and may have put a claim ahead of it.
+    -- The whole overflow then follows that claim, with higher fences.
+    if line.overflow and line.overflow.lastInLine ~= lastName then
+      for claim in moveUp, line do
+        claim.fence = nextFence(db)
+      end
     end
     admitWaiters(line)
     return line
   end
 
-  -- format returns false for an empty line.
+  -- format returns false for an empty line, and also the name of the last claim.
   local function format(line)
-    local rows = {}
+    local rows, lastName = {}, nil
     for _, c in ipairs(line) do
       if c.state then
         rows[#rows + 1] = c.name .. ' ' .. c.fence .. ' ' .. c.limit .. ' ' .. c.expiry .. ' ' .. c.since .. ' ' .. c.state .. '\n'
+        lastName = c.name
       end
     end
-    return #rows > 0 and table.concat(rows)
+    return #rows > 0 and table.concat(rows), lastName
+  end
+
+  local function findInOverflow(line, name)
+    return line.overflow and not line.byName[name] and line.overflow.find(name)
   end
 
   local function try(line, name, limit, staysInLine)
-    local claim = line.byName[name]
+    local retryAfter = (db.paused and db.pause or line.soonestExpiry) - db.now + 1
+    local refusal = db.paused and STATUS.paused or STATUS.busy
+    local claim = findInOverflow(line, name)
+    if claim then
+      claim.expiry = db.expiryText
+      line.overflow.write(claim)
+      return STATUS.waiting, tonumber(claim.fence), retryAfter
+    end
+
+    claim = line.byName[name]
     if claim and tonumber(claim.fence) < db.epoch then
       remove(line, claim)
+      admitWaiters(line)
       claim = nil
     end
     if not claim then
+      if not staysInLine and line.waiters > 0 then
+        return refusal
+      end
       claim = { name = name, fence = nextFence(db), limit = limit, expiry = db.expiryText, since = db.nowText, state = WAITING }
-      add(line, claim)
-      admitWaiters(line)
+      if line.waiters >= WAITERS_IN_LINE then
+        line.overflow = line.overflow or openOverflow(db, line.key, false)
+        line.overflow.append(claim)
+      else
+        add(line, claim)
+        admitWaiters(line)
+      end
     end
     claim.expiry = db.expiryText
     admitted[claim] = nil -- the reply tells it
     if claim.state ~= WAITING then
       return STATUS.held, tonumber(claim.fence)
     elseif staysInLine then
-      return STATUS.waiting, tonumber(claim.fence), (db.paused and db.pause or line.soonestExpiry) - db.now + 1
+      return STATUS.waiting, tonumber(claim.fence), retryAfter
     end
     remove(line, claim)
-    return db.paused and STATUS.paused or STATUS.busy
+    return refusal
   end
 
   local function release(line, name)
     if db.paused then -- or a renewal on its way would take the lease up again
       put(db, 'x:' .. name, decimal(db.pause))
     end
-    if line.byName[name] then
+    local waiter = findInOverflow(line, name)
+    if waiter then
+      line.overflow.remove(waiter)
+    elseif line.byName[name] then
       remove(line, line.byName[name])
       admitWaiters(line)
     end
@@ -123,6 +191,12 @@ local function applyToLines(db, request, indexes, reply)
   end
 
   local function renew(line, name, limit, fence, isHolder)
+    local waiter = not isHolder and findInOverflow(line, name)
+    if waiter and waiter.fence == fence then
+      waiter.expiry = db.expiryText
+      line.overflow.write(waiter)
+      return STATUS.waiting
+    end
     if isHolder and not line.byName[name] then
       restore(line, name, limit, fence)
     end
@@ -157,8 +231,10 @@ local function applyToLines(db, request, indexes, reply)
     local name, first = request.claims[n], tonumber(request.fields[n]) or n
     if verb == 'mark' then
       return raiseMark(first, fenceOrMark)
+    elseif verb == 'label' or verb == 'unlabel' then -- the text comes in place of a claim's name
+      return put(db, request.fields[first], verb == 'label' and db.expiryText .. ' ' .. name)
     end
-    lines[first] = lines[first] or parse(db.stored[first])
+    lines[first] = lines[first] or parse(string.sub(request.fields[first], 3), db.stored[first])
     if verb == 'join' or verb == 'try' then
       return try(lines[first], name, limit == '' and '1' or limit, verb == 'join')
     elseif verb == 'release' then
@@ -175,7 +251,10 @@ local function applyToLines(db, request, indexes, reply)
     reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = n, status or 0, fenceOrMark or 0, retryAfter or 0
   end
   for n, line in pairs(lines) do
-    local text = format(line)
+    local text, lastName = format(line)
+    if line.overflow then
+      line.overflow.close(lastName)
+    end
     if text ~= db.stored[n] then
       put(db, request.fields[n], text)
     end

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -32,7 +33,7 @@ func (s *session) askMajority(ctx context.Context, primary *redis.Client, sentin
 	case sentinels > 0:
 		return askSentinels(ctx, primary, int(sentinels))
 	case s.server.cluster != nil:
-		return askCluster(ctx, primary)
+		return askCluster(ctx, s.server.cluster, primary)
 	case err != nil && primary.Options().Addr == failoverAddr:
 		return fmt.Errorf("cannot count the Sentinels: %w", err)
 	}
@@ -42,9 +43,7 @@ func (s *session) askMajority(ctx context.Context, primary *redis.Client, sentin
 // askSentinels listens for them on the primary, which needs neither their addresses
 // nor their password. It subscribes by pattern, so as not to be counted as one.
 func askSentinels(ctx context.Context, primary *redis.Client, sentinels int) error {
-	fresh, closeFresh := connectAfresh(ctx, primary, primary.Options().Addr)
-	defer closeFresh()
-	sub := fresh.PSubscribe(ctx, helloChannel)
+	sub := primary.PSubscribe(ctx, helloChannel)
 	defer func() { _ = sub.Close() }() // fails only if closed already
 
 	addr, allNameAddr := primary.Options().Addr, true
@@ -62,31 +61,33 @@ func askSentinels(ctx context.Context, primary *redis.Client, sentinels int) err
 		}
 	}
 	// They also greet a primary that they have replaced. A failover client's new
-	// connections go to the one that they name, so confirm notices that.
+	// connections go to the one that they name, so checkStillPrimary notices that.
 	if !allNameAddr && addr != failoverAddr {
 		return errNobodyToAsk
 	}
 	return nil
 }
 
-// askCluster asks the other shards' primaries, since they elect a successor.
-func askCluster(ctx context.Context, primary *redis.Client) error {
-	voters, err := primariesKnownTo(ctx, primary)
+// askCluster asks the shards' primaries, since they elect a successor. Each agrees if
+// it knows as primaries all that this one does.
+func askCluster(ctx context.Context, cluster *redis.ClusterClient, primary *redis.Client) error {
+	primaries, err := primariesKnownTo(ctx, primary)
 	if err != nil {
 		return fmt.Errorf("cannot list the Cluster's primaries: %w", err)
 	}
-	if len(voters) == 1 {
+	if len(primaries) == 1 {
 		return errNobodyToAsk
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	voters := addrsOfPrimaries(ctx, cluster, len(primaries))
 	votes := make(chan bool, len(voters))
-	for _, voter := range voters {
+	for voter := range voters {
 		go func() {
 			client, closeClient := connectAfresh(ctx, primary, voter)
 			defer closeClient()
-			primaries, _ := primariesKnownTo(ctx, client) // no answer is no vote
-			votes <- slices.Contains(primaries, primary.Options().Addr)
+			known, _ := primariesKnownTo(ctx, client) // no answer is no vote
+			votes <- maps.Equal(known, primaries)
 		}()
 	}
 	agreeing := 0
@@ -94,24 +95,39 @@ func askCluster(ctx context.Context, primary *redis.Client) error {
 		if <-votes {
 			agreeing++
 		}
-		if 2*agreeing > len(voters) {
+		if 2*agreeing > len(primaries) {
 			cancel()
 		}
 	}
-	if 2*agreeing <= len(voters) {
-		return fmt.Errorf("only %d of the Cluster's %d primaries say that it is one", agreeing, len(voters))
+	if 2*agreeing <= len(primaries) {
+		return fmt.Errorf("only %d of the Cluster's %d primaries say that it is one", agreeing, len(primaries))
 	}
 	return nil
 }
 
-// primariesKnownTo returns their addresses.
-func primariesKnownTo(ctx context.Context, node *redis.Client) (addrs []string, err error) {
+// primariesKnownTo returns their IDs.
+func primariesKnownTo(ctx context.Context, node *redis.Client) (map[string]bool, error) {
 	ranges, err := node.ClusterSlots(ctx).Result() //nolint:staticcheck // CLUSTER SHARDS needs Redis 7, and this is still offered
+	ids := map[string]bool{}
 	for _, r := range ranges {
 		if len(r.Nodes) > 0 {
-			addrs = append(addrs, r.Nodes[0].Addr)
+			ids[r.Nodes[0].ID] = true
 		}
 	}
-	slices.Sort(addrs)
-	return slices.Compact(addrs), err
+	return ids, err
+}
+
+// addrsOfPrimaries looks up keys until it has found n. The client lists its primaries
+// only after asking a node at random, which may be the dead one, and the addresses
+// that nodes report may not be those that it dials.
+func addrsOfPrimaries(ctx context.Context, cluster *redis.ClusterClient, n int) map[string]bool {
+	addrs := map[string]bool{}
+	for i := 0; len(addrs) < n && i < 100*n; i++ {
+		node, err := cluster.MasterForKey(ctx, strconv.Itoa(i))
+		if err != nil {
+			break
+		}
+		addrs[node.Options().Addr] = true
+	}
+	return addrs
 }

@@ -135,6 +135,9 @@ func (s *server) withPrimary(ctx context.Context, fn func(*redis.Client) error) 
 	case s.cluster != nil: // a node's own client follows no redirection
 		s.cluster.ReloadState(ctx)
 	}
+	if redis.HasErrorPrefix(err, "READONLY") {
+		return fmt.Errorf("this Redis is a replica, and locks need the primary: %w", err)
+	}
 	if err == context.DeadlineExceeded { //nolint:errorlint // only the bare error says nothing of its own
 		return fmt.Errorf("no answer from the server: %w", err)
 	}

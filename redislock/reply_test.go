@@ -82,3 +82,17 @@ func TestMalformedReplyIsRefused(t *testing.T) {
 		assert.ErrorIs(t, err, locker.ErrRefused, name)
 	}
 }
+
+func TestShortReplyToTheSweepIsIgnored(t *testing.T) {
+	client := newClient(t)
+	swept := make(chan struct{}, 1)
+	client.AddHook(replyEditor(func(items []any) []any {
+		if len(items) != 3 {
+			return items
+		}
+		swept <- struct{}{}
+		return nil
+	}))
+	openSession(t, redislock.New(client))
+	<-swept
+}

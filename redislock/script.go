@@ -15,12 +15,14 @@ import (
 var (
 	//go:embed epoch.lua
 	epochSource string
+	//go:embed overflow.lua
+	overflowSource string
 	//go:embed line.lua
 	lineSource string
 	//go:embed batch.lua
 	batchSource string
 
-	commonScript = newScript(epochSource + lineSource + batchSource)
+	commonScript = newScript(epochSource + overflowSource + lineSource + batchSource)
 )
 
 // retryWithin is less than go-redis spends on one refused dial.
@@ -40,7 +42,8 @@ func scriptOf(channel string) script {
 // An op is one operation of a batch.
 type op struct {
 	verb, field string
-	claim       string // its name
+	claim       string // its name, or the text of a label
+	hasLabel    bool   // that a release must delete
 	limit       int
 	fenceOrMark int64 // a renewal's fence, or the time to raise a mark to
 }

@@ -116,6 +116,11 @@ func (s *session) send(ctx context.Context, calls []*batch.Call[op, result]) err
 		ops[i] = c.Req
 		needsAck = needsAck || c.Req.verb != "release" // a release need not survive a failover
 	}
+	for _, c := range calls {
+		if c.Req.hasLabel {
+			ops = append(ops, op{verb: "unlabel", field: "l:" + c.Req.claim})
+		}
+	}
 	s.sequence++
 	r, err := s.run(ctx, s.sequence, ops, needsAck)
 	if err != nil {
@@ -132,7 +137,7 @@ func (s *session) send(ctx context.Context, calls []*batch.Call[op, result]) err
 }
 
 func (s *session) claimOp(verb string, c locker.Claim) op {
-	return op{verb: verb, field: "k:" + c.Key, claim: s.cfg.ClaimName(c.ID), limit: c.Limit}
+	return op{verb: verb, field: "k:" + c.Key, claim: s.cfg.ClaimName(c.ID), limit: c.Limit, hasLabel: c.Label != ""}
 }
 
 func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
@@ -170,6 +175,9 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Rene
 		ops[i].fenceOrMark = c.Fence
 		if c.Held {
 			ops[i].verb = "renewHolder"
+		}
+		if c.Label != "" {
+			ops = append(ops, op{verb: "label", field: "l:" + ops[i].claim, claim: c.Label})
 		}
 	}
 	r, err := s.run(ctx, 0, ops, len(claims) > 0)

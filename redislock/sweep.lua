@@ -5,6 +5,14 @@ local now = redis.call('TIME')[1] * 1000
 if redis.call('HGET', KEYS[1], 'format') ~= '1' then
   return { '0', 0, 0 }
 end
+
+-- overflowExpiry returns that of the list which a waiter is in, or 0 if that has been dropped.
+local function overflowExpiry(field, value)
+  local list = redis.call('HGET', KEYS[1], 'q:' .. string.match(field, '^w:(.*) '))
+  local born, expiry = string.match(list or '0 0', '(%d+) (%d+)')
+  return tonumber(string.match(value, '^%d+')) >= tonumber(born) and tonumber(expiry) or 0
+end
+
 local page = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 200)
 local fields, deleted = page[2], 0
 for i = 1, #fields, 2 do
@@ -16,8 +24,12 @@ for i = 1, #fields, 2 do
     end
   elseif kind == 's:' then -- it turns away requests that arrive late
     last = tonumber(string.match(fields[i + 1], '^%d+')) + 60000
-  elseif kind == 'x:' then
-    last = tonumber(fields[i + 1])
+  elseif kind == 'x:' or kind == 'l:' then
+    last = tonumber(string.match(fields[i + 1], '^%d+'))
+  elseif kind == 'q:' then
+    last = tonumber(string.match(fields[i + 1], '^%d+ (%d+)'))
+  elseif kind == 'w:' then
+    last = overflowExpiry(fields[i], fields[i + 1])
   end
   if last and last < now then
     deleted = deleted + redis.call('HDEL', KEYS[1], fields[i])

@@ -23,6 +23,7 @@ type view struct {
 	mu          sync.Mutex
 	serverState // with the highest epoch and fence that have been seen
 	lastReply   time.Time
+	pauseEnds   time.Time
 	doubt       *doubt // nil while the primary is believed
 }
 
@@ -66,11 +67,13 @@ func (s *session) updateView(r *reply, ackWait time.Duration, wasLastChance bool
 	epoch, fence := max(v.epoch, r.epoch), max(v.fence, r.fence)
 	v.serverState = r.serverState
 	v.epoch, v.fence, v.lastReply = epoch, fence, now
+	isNewPause := isNewEpoch && r.pause > 0 && now.After(v.pauseEnds)
+	v.pauseEnds = now.Add(r.pause)
 	doubt := v.doubt
 	v.mu.Unlock()
 
-	if isNewEpoch && r.pause > 0 {
-		s.cfg.Logger.Warn("joblock: Redis has just started, been promoted or lost data, and may have forgotten running jobs; new locks wait until those have taken their leases up again; a server that only tests use can skip this with redislock.Disposable, or ?disposable=true in a URL",
+	if isNewPause {
+		s.cfg.Logger.Warn("joblock: Redis may have forgotten running jobs, by a restart, a promotion or a loss of data; new locks wait until those have taken their leases up again; a server that only tests use can skip this with redislock.Disposable, or ?disposable=true in a URL",
 			"hash", s.server.hash, "pause", r.pause)
 	}
 	if isNewEpoch && !isFirst {

@@ -11,7 +11,7 @@ import (
 // is done for many keys at once, or not at all for a key that is soon used again.
 const deferFor = 100 * time.Millisecond
 
-// doDeferred records when waiters were admitted, and deletes the nodes of keys that
+// doDeferred records labels and when waiters were admitted, and deletes the nodes of keys that
 // this session no longer uses. What fails is left: none of it bears on who holds a key.
 func (w *batchWorker) doDeferred(ctx context.Context, all bool) {
 	var due []*keyState
@@ -34,25 +34,30 @@ func (w *batchWorker) doDeferred(ctx context.Context, all bool) {
 		}
 	}
 	_ = forEach(due, func(k *keyState) error {
-		w.writeSince(ctx, k)
+		w.writeRecords(ctx, k)
 		w.unwatch(ctx, k)
 		return nil
 	})
 	w.zkSession.removeAll(ctx, empty)
 }
 
-func (w *batchWorker) writeSince(ctx context.Context, k *keyState) {
-	var admitted []*claimState
+func (w *batchWorker) writeRecords(ctx context.Context, k *keyState) {
+	var changed []*claimState
 	for _, n := range k.claims {
-		if !n.admittedAt.IsZero() && n.name != "" && !n.unwanted {
-			admitted = append(admitted, n)
+		if (n.labelIsDue || !n.admittedAt.IsZero()) && n.name != "" && !n.unwanted {
+			changed = append(changed, n)
 		}
 	}
-	_ = forEach(admitted, func(n *claimState) error {
-		name, since := k.path+"/"+n.name, w.serverTime(n.admittedAt).UnixMilli()
-		version, err := w.zkSession.edit(ctx, name, func(r *record) { r.since = since })
+	_ = forEach(changed, func(n *claimState) error {
+		name := k.path + "/" + n.name
+		version, err := w.zkSession.edit(ctx, name, func(r *record) {
+			r.label = n.label
+			if !n.admittedAt.IsZero() {
+				r.since = w.serverTime(n.admittedAt).UnixMilli()
+			}
+		})
 		if err == nil {
-			n.admittedAt = time.Time{}
+			n.admittedAt, n.labelIsDue = time.Time{}, false
 			w.recordVersion(w.zkSession, n.id, name, version)
 		}
 		return err

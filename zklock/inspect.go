@@ -76,7 +76,7 @@ func (s *session) listKey(ctx context.Context, z *zkSession, name string, base i
 				return nil, err
 			}
 			r := decode(data)
-			e.Holder, e.Revoked = r.holder, r.revoked
+			e.Holder, e.Label, e.Revoked = r.holder, r.label, r.revoked
 			e.Fence, e.Since = base+stat.Czxid, time.UnixMilli(cmp.Or(r.since, stat.Ctime))
 		}
 		entries = append(entries, e)

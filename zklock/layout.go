@@ -164,12 +164,16 @@ type record struct {
 	revoked bool
 	since   int64 // milliseconds since 1970; 0 if it entered when the node was made
 	holder  string
+	label   string
 }
 
 func (r record) encode() []byte {
 	state := "live"
 	if r.revoked {
 		state = "revoked"
+	}
+	if r.label != "" {
+		state += ":" + escape(r.label)
 	}
 	return fmt.Appendf(nil, "%s %d %s", state, r.since, r.holder)
 }
@@ -178,7 +182,9 @@ func decode(data []byte) record {
 	state, rest, _ := strings.Cut(string(data), " ")
 	sinceText, holder, _ := strings.Cut(rest, " ")
 	since, _ := strconv.ParseInt(sinceText, 10, 64)
-	return record{revoked: state == "revoked", since: since, holder: holder}
+	state, escaped, _ := strings.Cut(state, ":")
+	label, _ := url.PathUnescape(escaped) // it is only shown
+	return record{revoked: state == "revoked", since: since, holder: holder, label: label}
 }
 
 // edit changes a claim's record. It returns the version that the node has while

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/joblock/joblock/internal/wakeup"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -110,12 +111,15 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 		return err
 	}
 	line := newLine(children)
-	index := make(map[string]int, len(line.places))
+	index := map[string]int{} // of this session's nodes
 	for i, p := range line.places {
-		index[p.name] = i
+		if strings.HasPrefix(p.name, w.cfg.ID) {
+			index[p.name] = i
+		}
 	}
 
 	var first *claimState
+	mayBeWatched := false
 	for _, n := range k.claims {
 		i, inLine := index[n.name]
 		switch {
@@ -126,6 +130,11 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 		case line.places[i].overflows():
 			n.reject(locker.Answer{Standing: locker.Paused, RetryAfter: 3 * deferFor})
 		case line.places[i].held:
+			// The node behind may have seen this one waiting, and be watching for it to enter.
+			isFollowed := i+1 < len(line.places) && line.places[i+1].limit > 1 && !strings.HasPrefix(line.places[i+1].name, w.cfg.ID)
+			if isFollowed && n.limit > 1 && n.limit != locker.SharedLimit && (n.waiting || len(n.tries) > 0) {
+				mayBeWatched, n.admittedAt = true, time.Now()
+			}
 			if n.waiting {
 				n.waiting, n.admittedAt = false, time.Now()
 				w.cfg.Admit(n.id, n.fence)
@@ -141,6 +150,9 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 			}
 		}
 	}
+	if mayBeWatched {
+		w.writeRecords(ctx, k)
+	}
 	if first == nil {
 		k.needsRefresh = false
 		return nil
@@ -148,16 +160,47 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 	return w.watchFor(ctx, k, first, line.places[:index[first.name]])
 }
 
-// watchFor leaves k.needsRefresh set if the line may have moved since it was read. An
-// exclusive claim watches only the node ahead, so a release wakes one process.
+// watchFor leaves k.needsRefresh set if the line may have moved since it was read.
+// A waiter that enters rewrites its node, which fires a watch on it.
 func (w *batchWorker) watchFor(ctx context.Context, k *keyState, n *claimState, ahead []place) error {
-	name, wt := k.path, watch{key: k.key}
-	if n.limit == 1 {
-		name += "/" + ahead[len(ahead)-1].name
+	event, i := wakeup.Choose(n.limit, ahead, func(p place) (int, bool) { return p.limit, p.held })
+	if event != wakeup.AnyLeaves {
+		name, wt := k.path+"/"+ahead[i].name, watch{key: k.key}
 		if len(ahead) == 1 {
 			wt.toAdmit, wt.fence = n.id, n.fence
 		}
+		hasEntered := false
+		err := w.setWatch(ctx, k, name, wt, func() error {
+			data, _, _, err := w.zkSession.conn.GetW(name)
+			hasEntered = event == wakeup.Enters && decode(data).since != 0
+			k.needsRefresh = err != nil // if the node is still there, the line has not moved
+			return err
+		})
+		if err != nil || !hasEntered {
+			return err
+		}
 	}
+	k.needsRefresh = true
+	return w.setWatch(ctx, k, k.path, watch{key: k.key}, func() error {
+		children, _, _, err := w.zkSession.conn.ChildrenW(k.path)
+		k.needsRefresh = err != nil || !containsAll(children, ahead) || event != wakeup.AnyLeaves
+		return err
+	})
+}
+
+func containsAll(children []string, places []place) bool {
+	missing := make(map[string]bool, len(places))
+	for _, p := range places {
+		missing[p.name] = true
+	}
+	for _, name := range children {
+		delete(missing, name)
+	}
+	return len(missing) == 0
+}
+
+// setWatch calls set, unless the server has that watch already.
+func (w *batchWorker) setWatch(ctx context.Context, k *keyState, name string, wt watch, set func() error) error {
 	alreadySet := false
 	w.ifCurrent(w.zkSession, func() {
 		_, alreadySet = w.watches[name]
@@ -172,16 +215,7 @@ func (w *batchWorker) watchFor(ctx context.Context, k *keyState, n *claimState, 
 		k.needsRefresh = false
 		return nil
 	}
-
-	err := w.zkSession.do(ctx, name, func() (err error) {
-		if n.limit == 1 {
-			_, _, _, err = w.zkSession.conn.GetW(name)
-			k.needsRefresh = err != nil // if the node is still there, the line has not moved
-		} else {
-			_, _, _, err = w.zkSession.conn.ChildrenW(name)
-		}
-		return err
-	})
+	err := w.zkSession.do(ctx, name, set)
 	if err != nil {
 		w.ifCurrent(w.zkSession, func() { delete(w.watches, name) })
 	}

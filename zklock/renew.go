@@ -30,6 +30,9 @@ func (s *session) Renew(ctx context.Context, claims []locker.Claim) (locker.Rene
 	for _, c := range claims {
 		if m := s.created[c.ID]; s.current == z && m.fence == c.Fence {
 			checks = append(checks, check{c.ID, m})
+			if c.Label != "" {
+				s.calls.Go(op{kind: opLabel, Claim: c})
+			}
 		} else {
 			renewal.Lost = append(renewal.Lost, c.ID)
 		}

@@ -17,6 +17,8 @@ type claimState struct {
 	unconfirmed bool      // a create has been sent and not answered
 	waiting     bool      // it has been seen outside the holders
 	admittedAt  time.Time // when it stopped waiting; zero once its record says so
+	label       string
+	labelIsDue  bool // it is not in its record yet
 
 	// While unwanted, it is deleted until that is confirmed or the zkSession dies.
 	unwanted bool

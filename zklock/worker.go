@@ -24,6 +24,7 @@ type opKind int
 const (
 	opTry opKind = iota
 	opRelease
+	opLabel      // a renewal has brought the claim's label
 	opRefresh    // a watch on the key has fired
 	opRefreshAll // the zkSession has reconnected
 	opDeferred   // see deferred.go
@@ -102,6 +103,11 @@ func (w *batchWorker) assign(c *call, touched map[*keyState]bool) {
 			n := k.claims[c.Req.ID]
 			n.releases = append(n.releases, c)
 			n.unwanted, touched[k] = true, true
+		}
+	case opLabel:
+		if k != nil && k.claims[c.Req.ID] != nil && (k.claims[c.Req.ID].label == "" || k.claims[c.Req.ID].labelIsDue) {
+			n := k.claims[c.Req.ID]
+			n.label, n.labelIsDue, touched[k] = c.Req.Label, true, true
 		}
 	case opRefresh:
 		if k != nil {

@@ -33,7 +33,7 @@ func (w *batchWorker) plan(k *keyState) change {
 		case n.unwanted:
 			c.deletes = append(c.deletes, n)
 		case n.name != "" || len(n.tries) == 0: // nothing to create
-		case n.limit > 1 || len(c.creates) == 0: // a multi has one zxid, and an exclusive claim needs its own
+		case len(c.creates) == 0 || n.limit > 1 && c.creates[0].limit > 1: // a multi has one zxid, and an exclusive claim needs its own
 			c.creates = append(c.creates, n)
 		}
 	}

@@ -30,6 +30,7 @@ type job struct {
 	tick        time.Time // zero without --every
 	hold        time.Duration
 	skip, quiet bool
+	alone       bool // it has no limit above 1
 }
 
 func (j *job) note(format string, args ...any) {
@@ -146,18 +147,23 @@ func leaseName(key string, fence int64) string {
 // started this one, which would never let go.
 func (j *job) announce(waiting context.Context, c *connection, abandon context.CancelCauseFunc) {
 	for delay := announceAfter; timing.Sleep(waiting, delay); delay = min(2*delay, time.Minute) {
-		leases, _ := c.holders(waiting, j.key) // the Locker logs an outage
-		if len(leases) == 0 || waiting.Err() != nil {
+		leases, _ := c.holders(waiting, j.key)                               // the Locker logs an outage
+		if len(leases) == 0 || waiting.Err() != nil || c.StoreErr() != nil { // its own claim may be listed then
 			continue
 		}
-		outer := leases[0]
-		if outer.Limit == 1 && outer.Waiting > 0 && slices.Contains(outerLeases(), leaseName(j.key, outer.Fence)) {
+		if slices.ContainsFunc(leases, j.waitsForItsOwnRun) {
 			abandon(fmt.Errorf("%s is held by the 'joblock run' that started this one", shown(j.key)))
 		} else {
 			j.note("waiting for %s, %s", shown(j.key), heldBy(leases))
 		}
 		return
 	}
+}
+
+// waitsForItsOwnRun is false of two runs under a limit, since another holder may make room.
+func (j *job) waitsForItsOwnRun(held locker.Info) bool {
+	isOuter := slices.Contains(outerLeases(), leaseName(j.key, held.Fence))
+	return isOuter && held.Waiting > 0 && (j.alone || held.Limit == 1 || held.Limit == locker.SharedLimit)
 }
 
 func (j *job) busy(ctx context.Context, c *connection) error {

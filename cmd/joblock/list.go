@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -20,7 +21,7 @@ func newList(s *store) *cobra.Command {
 		Short:   "Show who holds which keys",
 		Long: `Show the leases on keys that begin with PREFIX, or on all keys.
 
-A key or a holder with spaces or unprintable bytes is shown in quotes, as
+A key, holder or label with spaces or unprintable bytes is shown in quotes, as
 'joblock revoke --quoted' takes it.`,
 		Example: `  joblock list
   joblock list invoice: --json | jq -r '.[] | select(.waiting > 0) | .key'`,
@@ -50,13 +51,22 @@ A key or a holder with spaces or unprintable bytes is shown in quotes, as
 
 func writeTable(w io.Writer, leases []locker.Info) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "KEY\tHOLDER\tSINCE\tFENCE\tLIMIT\tWAITING\tSTATE")
+	fmt.Fprintln(table, "KEY\tHOLDER\tSINCE\tFENCE\tLIMIT\tWAITING\tSTATE\tLABEL")
 	for _, l := range leases {
 		state := "held"
 		if l.Revoked {
 			state = "revoked"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\n", shown(l.Key), shown(l.Holder), timestamp(l.Since), l.Fence, l.Limit, l.Waiting, state)
+		limit := strconv.Itoa(l.Limit)
+		if l.Limit == locker.SharedLimit {
+			limit = "shared"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%d\t%s", shown(l.Key), shown(l.Holder), timestamp(l.Since), l.Fence, limit, l.Waiting, state)
+		label := "-"
+		if l.Label != "" {
+			label = shown(l.Label)
+		}
+		fmt.Fprintf(table, "\t%s\n", label)
 	}
 	return table.Flush()
 }
@@ -66,9 +76,12 @@ type jsonLease struct {
 	KeyBytes    []byte    `json:"key_base64,omitempty"`
 	Holder      string    `json:"holder"`
 	HolderBytes []byte    `json:"holder_base64,omitempty"`
+	Label       string    `json:"label,omitempty"`
+	LabelBytes  []byte    `json:"label_base64,omitempty"`
 	Since       time.Time `json:"since"`
 	Fence       int64     `json:"fence,string"` // above 2^53, where jq and JavaScript round
 	Limit       int       `json:"limit"`
+	Shared      bool      `json:"shared,omitempty"`
 	Waiting     int       `json:"waiting"`
 	Revoked     bool      `json:"revoked"`
 }
@@ -78,6 +91,7 @@ func writeJSON(w io.Writer, leases []locker.Info) error {
 	for i, l := range leases {
 		rows[i] = jsonLease{
 			Key: l.Key, KeyBytes: unlessUTF8(l.Key), Holder: l.Holder, HolderBytes: unlessUTF8(l.Holder),
+			Label: l.Label, LabelBytes: unlessUTF8(l.Label), Shared: l.Limit == locker.SharedLimit,
 			Since: l.Since.UTC(), Fence: l.Fence, Limit: l.Limit, Waiting: l.Waiting, Revoked: l.Revoked,
 		}
 	}

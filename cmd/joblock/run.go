@@ -24,10 +24,10 @@ const runSyntax = "run takes one key, then --, then the command"
 const leastWaitForStore = 5 * time.Second
 
 type runFlags struct {
-	noWait, skip, quiet    bool
-	wait, hold, every, ttl time.Duration
-	limit                  int
-	holder                 string
+	noWait, skip, quiet, shared bool
+	wait, hold, every, ttl      time.Duration
+	limit                       int
+	holder                      string
 }
 
 func newRun(s *store) *cobra.Command {
@@ -46,6 +46,7 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
 76 the lease was lost, 124 held too long, 126 cannot run, 127 not found.`,
 		Example: `  joblock run db:migrate -- ./migrate up
   joblock run --skip --hold-at-most 10m search:rebuild -- ./rebuild
+  joblock run --shared ledger -- ./post
   joblock run --limit 3 --wait 5m backups -- ./backup
 
   # in the crontab of every host: one run an hour in all
@@ -80,11 +81,12 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
 	flags.BoolVarP(&f.noWait, "no-wait", "n", false, "if the key is busy, exit with 75 at once")
 	flags.VarP((*duration)(&f.wait), "wait", "w", "if the key is still busy after this long, exit with 75")
 	flags.BoolVar(&f.skip, "skip", false, "if the key is busy, exit with 0: at once, or after --wait")
-	flags.IntVar(&f.limit, "limit", 1, "enter while fewer than `n` hold the key")
+	flags.IntVar(&f.limit, "limit", 1, "let up to `n` hold the key at once")
+	flags.BoolVar(&f.shared, "shared", false, "hold the key with any number of other --shared runs, but never beside one without it")
 	flags.Var((*duration)(&f.every), "every", "run once per period of this length, on whichever host is first")
 	flags.Var((*duration)(&f.hold), "hold-at-most", "stop the command after this long, and exit with 124")
 	flags.Var((*duration)(&f.ttl), "ttl", "the lease time: how long a dead host keeps the key")
-	flags.StringVar(&f.holder, "holder", "", "the `label` that others see (default host:pid)")
+	flags.StringVar(&f.holder, "holder", "", "the `name` that others see (default host:pid)")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print errors only")
 	flags.VarPF(&helpFlag{flags: flags}, "help", "h", "help for run").NoOptDefVal = "true"
 	return cmd
@@ -99,8 +101,10 @@ func (f *runFlags) problem(given func(flag string) bool) string {
 		return fmt.Sprintf("--limit must be from 1 to %d", locker.MaxLimit)
 	case given("every") && (f.every < time.Second || f.every > 366*24*time.Hour):
 		return "--every must be from 1s to 366d"
-	case given("every") && f.limit > 1:
-		return "--every runs on one host, so it takes no --limit"
+	case f.shared && given("limit"):
+		return "--shared and --limit contradict each other"
+	case given("every") && (f.limit > 1 || f.shared):
+		return "--every runs on one host, so it takes no --limit or --shared"
 	case given("hold-at-most") && f.hold == 0:
 		return "--hold-at-most must be above zero"
 	case f.ttl < locker.MinTTL || f.ttl > locker.MaxTTL:
@@ -119,6 +123,10 @@ func (f *runFlags) newJob(cmd *cobra.Command, key string, command []string) (*jo
 		return nil, usageError(cmd, problem)
 	}
 	j := &job{key: key, args: command, hold: f.hold, skip: f.skip, quiet: f.quiet, options: []locker.LockOption{locker.Limit(f.limit)}}
+	if f.shared {
+		j.options = append(j.options, locker.Shared())
+	}
+	j.alone = f.limit == 1 && !f.shared
 	if f.noWait || f.skip || cmd.Flags().Changed("wait") {
 		j.waitUntil = time.Now().Add(f.wait)
 	}

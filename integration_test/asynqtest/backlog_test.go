@@ -232,8 +232,6 @@ func TestBacklogFillsALimitAcrossServers(t *testing.T) {
 func TestTasksWithDifferentLimitsShareABacklogInOrder(t *testing.T) {
 	onEachRedis(t, func(t *testing.T, f *fleet) {
 		release, locks := f.holdHot(), f.open()
-		outsider, err := f.open().Lock(t.Context(), "hot", locker.Limit(2))
-		require.NoError(t, err)
 		for range 5 {
 			f.enqueue(1, "alone", 0)
 			f.enqueue(1, "pair", 0)
@@ -251,7 +249,6 @@ func TestTasksWithDifferentLimitsShareABacklogInOrder(t *testing.T) {
 		})
 		f.awaitWaiting(10)
 		release()
-		require.NoError(t, outsider.Unlock())
 		f.awaitEmptyQueue()
 		f.assertClean()
 	})

@@ -52,6 +52,7 @@ func main() {
 	compare("shapes", stores, shapes)
 	compareInAsynq(stores[0])
 	timeCalls(stores)
+	measureLines(stores)
 	measureGrowth(stores)
 	if *chart != "" {
 		must(os.WriteFile(*chart, drawChart(bars), 0o644))
@@ -60,7 +61,7 @@ func main() {
 
 func startStores() []store {
 	redis := servers.StartRedis(&all, servers.RedisOptions{})
-	mysql := servers.StartMySQL(&all, servers.MySQLOptions{Args: []string{"--max-connections=1000", "--innodb-buffer-pool-size=512M", "--loose-innodb-log-file-size=96M", "--loose-innodb-redo-log-capacity=100M"}})
+	mysql := servers.StartMySQL(&all, servers.MySQLOptions{Args: []string{"--max-connections=5000", "--innodb-buffer-pool-size=512M", "--loose-innodb-log-file-size=96M", "--loose-innodb-redo-log-capacity=100M"}})
 	zk := servers.StartZooKeeper(&all, servers.ZooKeeperOptions{TickTime: servers.ZooKeeperDefaultTick, FullJIT: true})
 	return []store{
 		{"Redis", setups.OfRedis(redis), redisPeers, func(s setups.Spec) int {

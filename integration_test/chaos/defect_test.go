@@ -37,6 +37,10 @@ var defects = map[string]defect{
 		caughtBy: []check{oneHolder},
 		session:  func(s locker.Session) locker.Session { return admitsTooMany{s, poolKey} },
 	},
+	"lets sharers join an exclusive holder": {
+		caughtBy: []check{oneHolder}, mayBreak: []check{fencesRise},
+		session: func(s locker.Session) locker.Session { return sharesAlways{s} },
+	},
 	"lets fences fall": {
 		caughtBy: []check{fencesRise},
 		session:  func(s locker.Session) locker.Session { return reversesFences{s} },

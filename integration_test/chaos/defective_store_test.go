@@ -47,6 +47,16 @@ func (s admitsTooMany) Try(ctx context.Context, claim locker.Claim) (locker.Answ
 	return s.Session.Try(ctx, claim)
 }
 
+// sharesAlways takes each claim on the mixed key for a shared one.
+type sharesAlways struct{ locker.Session }
+
+func (s sharesAlways) Try(ctx context.Context, claim locker.Claim) (locker.Answer, error) {
+	if claim.Key == mixedKey.String() {
+		claim.Limit = locker.SharedLimit
+	}
+	return s.Session.Try(ctx, claim)
+}
+
 // reversesFences gives out fences in reverse.
 type reversesFences struct{ locker.Session }
 

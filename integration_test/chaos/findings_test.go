@@ -12,8 +12,8 @@ import (
 type check string
 
 const (
-	oneHolder       check = "no more live leases than the limit"
-	fencesRise      check = "exclusive fences rise"
+	oneHolder       check = "no more live leases than the smallest of their limits"
+	fencesRise      check = "an exclusive fence is above all before it, and below all after"
 	noStaleWrite    check = "no write under an ended lease is accepted"
 	registerInOrder check = "the ledger is a fenced register"
 	noLostWrite     check = "no acknowledged write is lost"
@@ -76,19 +76,26 @@ func (v *findings) checkHistory(events []event, injections []injection) {
 // throughout its span, so spans that overlap are a violation as they stand.
 func (v *findings) checkLeases(leases []event) {
 	var live [keyCount][]event
-	var previous [keyCount]event
+	var lastExclusive, highest [keyCount]event
 	for _, e := range leases {
 		if e.To == 0 || e.Key == freshKey {
 			continue
 		}
 		others := slices.DeleteFunc(live[e.Key], func(other event) bool { return other.To <= e.From })
-		if len(others) >= e.Key.limit() {
+		live[e.Key] = append(others, e)
+		if slices.ContainsFunc(live[e.Key], func(one event) bool { return len(live[e.Key]) > int(one.Limit) }) {
 			v.add(oneHolder, "%v was live beside %v", e, others)
 		}
-		if e.Key.limit() == 1 && e.Fence <= previous[e.Key].Fence {
-			v.add(fencesRise, "%v came after %v", e, previous[e.Key])
+		earlier := lastExclusive[e.Key]
+		if e.Limit == 1 {
+			earlier, lastExclusive[e.Key] = highest[e.Key], e
 		}
-		live[e.Key], previous[e.Key] = append(others, e), e
+		if e.Fence <= earlier.Fence {
+			v.add(fencesRise, "%v came after %v", e, earlier)
+		}
+		if e.Limit == 1 || e.Fence > highest[e.Key].Fence {
+			highest[e.Key] = e
+		}
 	}
 }
 

@@ -33,12 +33,17 @@ const (
 	hotKey    key = iota // brief leases, in bursts
 	ledgerKey            // its holders write through Guard
 	poolKey              // taken with Limit
-	tickKey              // taken with Once
-	freshKey             // stands for keys that are each asked for only once
+	mixedKey             // taken alone, with Limit and Shared
+	fromKey              // taken with toKey, by DoAll
+	toKey
+	tickKey  // taken with Once
+	freshKey // stands for keys that are each asked for only once
 	keyCount
 )
 
-func (k key) String() string { return [...]string{"hot", "ledger", "pool", "tick", "fresh"}[k] }
+func (k key) String() string {
+	return [...]string{"hot", "ledger", "pool", "mixed", "from", "to", "tick", "fresh"}[k]
+}
 
 func (k key) limit() int {
 	if k == poolKey {
@@ -86,6 +91,7 @@ type event struct {
 	From, To instant
 	Fence    int64
 	Value    int64
+	Limit    int32 // of a lease
 	Kind     eventKind
 	Outcome  outcome
 	Key      key

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +20,7 @@ const (
 	lookEvery = 20 * time.Millisecond
 	// A burst is this many callers at once, each taking the hot key this often.
 	burstCallers, burstTurns = 4, 8
+	mixedLimit               = 3
 )
 
 // A workload is the jobs of one worker.
@@ -35,7 +38,7 @@ func (w *workload) start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for i, job := range []func(context.Context, *rand.Rand){
-		w.burst, w.tryHot, w.writeLedger, w.sharePool, w.sharePool, w.abandonWaits, w.takeFresh, w.runTick,
+		w.burst, w.tryHot, w.writeLedger, w.sharePool, w.sharePool, w.mixLimits, w.mixLimits, w.transfer, w.abandonWaits, w.takeFresh, w.runTick,
 	} {
 		running.Go(func() {
 			random := rand.New(rand.NewPCG(w.Seed, uint64(w.FirstID)+uint64(i)))
@@ -85,6 +88,32 @@ func (w *workload) sharePool(ctx context.Context, random *rand.Rand) {
 	w.do(ctx, poolKey, func(ctx context.Context, lease *locker.Lease) {
 		w.holdWhile(poolKey, lease, func() { w.workThenUseNetwork(ctx, about(random, w.Pace)) })
 	})
+}
+
+func (w *workload) mixLimits(ctx context.Context, random *rand.Rand) {
+	option := []locker.LockOption{locker.Shared(), locker.Shared(), locker.Shared(), locker.Limit(mixedLimit), locker.Limit(1)}[random.IntN(5)]
+	w.do(ctx, mixedKey, func(ctx context.Context, lease *locker.Lease) {
+		w.holdWhile(mixedKey, lease, func() { w.workThenUseNetwork(ctx, about(random, w.Pace/2)) })
+	}, option, locker.Label("mixed"))
+}
+
+func (w *workload) transfer(ctx context.Context, random *rand.Rand) {
+	keys := []string{fromKey.String(), toKey.String()}
+	if random.IntN(2) == 0 {
+		slices.Reverse(keys)
+	}
+	ran := false
+	err := w.locks.DoAll(ctx, keys, func(ctx context.Context) error {
+		ran = true
+		from, _ := locker.LeaseFor(ctx, fromKey.String())
+		to, _ := locker.LeaseFor(ctx, toKey.String())
+		w.holdWhile(fromKey, from, func() { w.holdBriefly(toKey, to) })
+		return nil
+	})
+	if !ran {
+		w.noteGivingUp(ctx, fromKey, err)
+	}
+	sleep(ctx, about(random, w.Pace/2))
 }
 
 // abandonWaits abandons waits, some of them in the middle of a call to the store.
@@ -155,13 +184,13 @@ func (w *workload) runTick(ctx context.Context, random *rand.Rand) {
 	}
 }
 
-func (w *workload) do(ctx context.Context, k key, job func(context.Context, *locker.Lease)) {
+func (w *workload) do(ctx context.Context, k key, job func(context.Context, *locker.Lease), opts ...locker.LockOption) {
 	ran := false
 	err := w.locks.Do(ctx, k.String(), func(ctx context.Context) error {
 		ran = true
 		job(ctx, leaseIn(ctx))
 		return nil
-	}, locker.Limit(k.limit()))
+	}, append([]locker.LockOption{locker.Limit(k.limit())}, opts...)...)
 	if !ran {
 		w.noteGivingUp(ctx, k, err)
 	}
@@ -186,13 +215,13 @@ func (w *workload) workThenUseNetwork(ctx context.Context, d time.Duration) {
 }
 
 func (w *workload) holdBriefly(k key, lease *locker.Lease) {
-	e := event{Kind: leased, Key: k, Fence: lease.Fence(), From: now()}
+	e := event{Kind: leased, Key: k, Limit: limitOf(k, lease), Fence: lease.Fence(), From: now()}
 	runtime.Gosched()
 	w.note(&e, lease, succeeded)
 }
 
 func (w *workload) holdWhile(k key, lease *locker.Lease, work func()) {
-	e := event{Kind: leased, Key: k, Fence: lease.Fence(), From: now()}
+	e := event{Kind: leased, Key: k, Limit: limitOf(k, lease), Fence: lease.Fence(), From: now()}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -226,6 +255,16 @@ func liveAt(lease *locker.Lease) instant {
 		return at
 	}
 	return 0
+}
+
+func limitOf(k key, lease *locker.Lease) int32 {
+	switch {
+	case lease.Shared():
+		return math.MaxInt32
+	case k == mixedKey && !lease.Exclusive():
+		return mixedLimit
+	}
+	return int32(k.limit())
 }
 
 func leaseIn(ctx context.Context) *locker.Lease {

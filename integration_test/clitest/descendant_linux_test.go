@@ -75,3 +75,22 @@ func TestStoppingSparesAChildThatJoblockInherited(t *testing.T) {
 	holder.exits(128 + 15)
 	f.run(alone, "-n").exits(1)
 }
+
+func TestEachProcessIsAskedToStopOnce(t *testing.T) {
+	t.Parallel()
+	for name, script := range map[string]string{
+		"in the group":       "./count; true",
+		"in another session": "setsid ./count; true",
+		"in another run":     "joblock run inner -- ./count; true",
+		"behind a trap":      "trap true TERM; setsid ./count; true",
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t, redisStore)
+			f.write("count", "#!/bin/sh\ntrap 'echo told; n=$((n+1))' TERM; echo in; until [ $n ]; do sleep 0.05; done; sleep 0.3; sleep 0.3")
+			holder := f.hold(script)
+			holder.signal(syscall.SIGTERM)
+			f.run("true").exits(0)
+			assert.Equal(t, "in\ntold\n", holder.stdout.String())
+		})
+	}
+}

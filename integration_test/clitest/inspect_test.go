@@ -21,7 +21,7 @@ func TestListShowsAnyKeySafelyInAFormThatRevokeTakes(t *testing.T) {
 		odd.stdout.await(t, `\d\n`)
 		f.run("true").stderr.await(t, "waiting for")
 
-		assert.Regexp(t, `^KEY .*\njob .* 1 +1 +held\n\Q`+quoted+`\E +"a\\ab" .* 1 +0 +held\n$`, f.start("list").exits(0).stdout.String())
+		assert.Regexp(t, `^KEY .*\njob .* 1 +1 +held +-\n\Q`+quoted+`\E +"a\\ab" .* 1 +0 +held +-\n$`, f.start("list").exits(0).stdout.String())
 		var leases []struct {
 			Key           []byte `json:"key_base64"`
 			Holder, Fence string

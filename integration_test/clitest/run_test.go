@@ -124,3 +124,18 @@ func TestARunInsideARunOnTheSameKeyFailsInsteadOfHanging(t *testing.T) {
 	assert.Equal(t, "other\n", p.stdout.String())
 	assert.Contains(t, p.stderr.String(), "that started this one")
 }
+
+func TestSharedRunsOverlapAndKeepAnExclusiveOneOut(t *testing.T) {
+	onEachStore(t, func(t *testing.T, f *fleet) {
+		first, second := f.hold("echo in;"+idle, "--shared"), f.hold("echo in;"+idle, "--shared")
+		assert.Regexp(t, `(?s) shared .* shared `, f.start("list").exits(0).stdout.String())
+		assert.Contains(t, f.run("joblock run job -- true", "--shared").exits(exitUsage).stderr.String(), "that started this one")
+		alone := f.run("true")
+		alone.stderr.await(t, "waiting for")
+		f.run("true", "--shared", "-n").exits(exitBusy)
+		f.finish()
+		for _, p := range []*process{first, second, alone} {
+			p.exits(0)
+		}
+	})
+}

@@ -30,6 +30,9 @@ func TestGalera(t *testing.T) {
 			spec.Addrs = []string{node.Addr}
 			lockers = append(lockers, spec.Open(t))
 		}
+		var pauseEnd int64
+		require.NoError(t, nodes[2].Admin.QueryRow("SELECT fence FROM "+spec.Database+"."+spec.Namespace+" WHERE claim = 'server'").Scan(&pauseEnd))
+		require.Zero(t, pauseEnd, "another node is not another server")
 		for i := range 2000 {
 			lease, err := lockers[i%len(lockers)].TryLock(t.Context(), "key")
 			require.NoError(t, err, "at turn %d", i)

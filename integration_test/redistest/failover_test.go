@@ -9,6 +9,7 @@ import (
 
 	"github.com/joblock/joblock/integration_test/servers"
 	"github.com/joblock/joblock/integration_test/setups"
+	"github.com/joblock/joblock/locker"
 )
 
 // A group is a Sentinel set-up or a Cluster.
@@ -122,7 +123,7 @@ func TestNoJobIsCancelledWhenTheOnlyReplicasHostDies(t *testing.T) {
 		replica.Pause()
 		g.outlasts(lease, 3*l.TTL()/2)
 		require.NotEmpty(g, g.field(primary.Redis, "silent"))
-		other, err := g.open().TryLock(g.ctx, "other")
+		other, err := g.open(locker.WaitForStore()).TryLock(g.ctx, "other")
 		require.NoError(g, err)
 		require.NoError(g, other.Unlock())
 

@@ -48,6 +48,7 @@ func TestJobSurvivesARestartThatANewProcessSeesFirst(t *testing.T) {
 			entered()
 			require.NoError(t, newcomer.Close())
 			assert.Equal(t, 1, strings.Count(log.String(), "may have forgotten running jobs"))
+			assert.Contains(t, log.String(), "redislock.Disposable")
 		})
 	}
 }

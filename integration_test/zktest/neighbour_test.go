@@ -80,3 +80,14 @@ func TestNewSessionInPlaceOfAResumedOneIsAnExpiry(t *testing.T) {
 	c.requireToldFirst(t, time.Now())
 	requireWorks(t, holder)
 }
+
+func TestReadOnlyLockerDoesNotSweep(t *testing.T) {
+	t.Parallel()
+	spec := fastTick.freshRoot()
+	require.NoError(t, open(t, spec).Close())
+	nodes := openTree(t, spec)
+	nodes.create("/locks/idle-key", "", zk.FlagPersistent)
+	open(t, spec, locker.ReadOnly())
+	time.Sleep(time.Second) // for a sweep
+	assert.Equal(t, []string{"idle-key"}, nodes.children("/locks"))
+}

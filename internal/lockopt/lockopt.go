@@ -14,6 +14,7 @@ type Settings struct {
 	Wait    time.Duration // how long to wait for a busy key, if Bounded
 	Hold    time.Duration // zero for no limit
 	Skip    bool
+	Label   string
 	Invalid error // a mistake in one of the options
 
 	// No public option sets the rest.

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -59,7 +60,10 @@ func parseCluster(p *parts) (opener, error) {
 	}
 	return redisOpener(p, "", redis.ParseClusterURL, func(o redis.ClusterOptions, secure *tls.Config) redis.UniversalClient {
 		o.Username, o.Password = p.redisCredentials()
-		if o.TLSConfig = secure; secure != nil && len(o.Addrs) == 1 {
+		// The client asks the nodes one by one for the layout, and a dead one must leave Open time for the next.
+		o.DialTimeout, o.ReadTimeout, o.DialerRetries = cmp.Or(o.DialTimeout, 2*time.Second), cmp.Or(o.ReadTimeout, 2*time.Second), 1
+		o.TLSConfig = secure
+		if secure != nil && len(o.Addrs) == 1 {
 			// One name for a whole cluster, whose nodes announce bare addresses.
 			host, _, _ := net.SplitHostPort(o.Addrs[0])
 			secure.ServerName = cmp.Or(secure.ServerName, host)

@@ -77,6 +77,22 @@ func listSaysWhenAHolderEntered(r *fixture) {
 	assert.WithinRange(r, infos[0].Since, released.Add(-clockSlack), time.Now().Add(clockSlack))
 }
 
+func listShowsTheLabel(r *fixture) {
+	label := "mail:send 'one' %\x00\xff\n" + strings.Repeat("é", 100)
+	a, b := r.open(locker.WithHolder("worker one")), r.open()
+	labelled, plain := r.lock(a, locker.Shared(), locker.Label(label)), r.lock(a, locker.Shared())
+	infos := r.listUntil(b, "the label", func(infos []locker.Info) bool { return len(infos) == 2 && infos[0].Label != "" })
+	assert.Equal(r, locker.Info{Key: r.key, Holder: "worker one", Label: label, Since: infos[0].Since, Fence: labelled.Fence(), Limit: locker.SharedLimit}, infos[0])
+	assert.Empty(r, infos[1].Label)
+
+	require.NoError(r, b.Revoke(r.ctx, r.key))
+	receive(r, labelled.Context().Done(), "the revocation")
+	assert.Equal(r, label, r.awaitHolders(b, 2)[0].Label)
+	require.ErrorIs(r, errors.Join(labelled.Unlock(), plain.Unlock()), locker.ErrRevoked)
+	r.lock(a)
+	assert.Empty(r, r.listUntil(b, "the next holder", func(infos []locker.Info) bool { return len(infos) == 1 && infos[0].Limit == 1 })[0].Label)
+}
+
 func listCountsWaitingProcesses(r *fixture) {
 	a, b, c := r.open(), r.open(), r.open()
 	limit := locker.Limit(2)

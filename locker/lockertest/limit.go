@@ -35,23 +35,28 @@ func limitIsFilledAndNeverPassed(r *fixture) {
 	}
 }
 
-func eachCallersLimitGovernsItsEntry(r *fixture) {
+func smallestLimitCounts(r *fixture) {
 	a, b, c := r.open(), r.open(), r.open()
-	first := r.lock(a)
-	second := r.granted(b.TryLock(r.ctx, r.key, locker.Limit(2)))
-	r.requireBusy(c, locker.Limit(2))
-	r.requireFree(c, locker.Limit(3))
+	alone := r.lock(a)
+	for _, l := range []*locker.Locker{a, b} {
+		r.requireBusy(l, locker.Limit(2))
+		r.requireBusy(l, locker.Shared())
+	}
+	require.NoError(r, alone.Unlock())
 
-	require.NoError(r, first.Unlock())
+	wide, narrow := r.lock(a, locker.Shared()), r.lock(b, locker.Limit(2))
+	r.requireBusy(c, locker.Limit(3))
+	r.requireBusy(c, locker.Shared())
+	require.NoError(r, narrow.Unlock())
 	r.requireBusy(c)
 	r.requireFree(c, locker.Limit(2))
 
 	// A waiter with a small limit is not starved by later callers with larger ones.
-	alone := r.startDo(a, nothing)
-	r.awaitWaiting(b, 1)
+	waiter := r.startDo(b, nothing)
+	r.awaitWaiting(a, 1)
 	r.requireBusy(c, locker.Limit(5))
-	require.NoError(r, second.Unlock())
-	require.NoError(r, <-alone)
+	require.NoError(r, wide.Unlock())
+	require.NoError(r, <-waiter)
 }
 
 func largestLimitIsExact(r *fixture) {

@@ -22,6 +22,8 @@ var properties = []struct {
 	{"RevokeCancelsBeforeItFrees", revokeCancelsBeforeItFrees},
 	{"LeadStandsAgainAfterALoss", leadStandsAgainAfterALoss},
 	{"ListSaysWhenAHolderEntered", listSaysWhenAHolderEntered},
+	{"ListShowsTheLabel", listShowsTheLabel},
+	{"DeadWaitersInALongLineMakeWay", deadWaitersInALongLineMakeWay},
 
 	{"OneHolderWithRisingFences", oneHolderWithRisingFences},
 	{"TryLockTellsBusyFromFree", tryLockTellsBusyFromFree},
@@ -38,8 +40,12 @@ var properties = []struct {
 	{"CancelledAcquiresLeaveNothingHeld", cancelledAcquiresLeaveNothingHeld},
 
 	{"LimitIsFilledAndNeverPassed", limitIsFilledAndNeverPassed},
-	{"EachCallersLimitGovernsItsEntry", eachCallersLimitGovernsItsEntry},
+	{"SmallestLimitCounts", smallestLimitCounts},
 	{"LargestLimitIsExact", largestLimitIsExact},
+	{"LongLineIsServedInOrder", longLineIsServedInOrder},
+	{"SharedWaitersEnterTogether", sharedWaitersEnterTogether},
+	{"ExclusiveCallerWaitsOnlyForThoseInside", exclusiveCallerWaitsOnlyForThoseInside},
+	{"TransfersNeverDeadlock", transfersNeverDeadlock},
 
 	{"OnceRunsEachTickOnce", onceRunsEachTickOnce},
 	{"OnceOrdersTicksToTheMicrosecond", onceOrdersTicksToTheMicrosecond},

@@ -113,7 +113,7 @@ func (s *session) Renew(_ context.Context, claims []locker.Claim) (locker.Renewa
 			renewal.Lost = append(renewal.Lost, want.ID)
 			continue
 		}
-		found[i].expires = renewal.Until
+		found[i].expires, found[i].Label = renewal.Until, want.Label
 		if found[i].Revoked {
 			renewal.Revoked = append(renewal.Revoked, want.ID)
 		}

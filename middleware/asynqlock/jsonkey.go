@@ -17,23 +17,28 @@ import (
 // such tasks would get one key. Where T has an interface, as map[string]any does,
 // a number is a float64 as usual, but a whole number beyond 2^53, which that
 // would round, is a *big.Int.
-func JSONKey[T any](key func(T) string) KeyFunc {
+func JSONKey[T any](key func(T) string) KeyFunc { return fromJSON(key) }
+
+// JSONKeys is [JSONKey] for [PerKeys].
+func JSONKeys[T any](keys func(T) []string) KeysFunc { return fromJSON(keys) }
+
+func fromJSON[T, K any](key func(T) K) func(context.Context, *asynq.Task) (K, error) {
 	needsAField := isStructWithFields(reflect.TypeFor[T]())
-	return func(_ context.Context, task *asynq.Task) (string, error) {
+	return func(_ context.Context, task *asynq.Task) (none K, err error) {
 		var value T
 		if err := json.Unmarshal(task.Payload(), &value); err != nil {
-			return "", fmt.Errorf("decode the payload as JSON: %w", err)
+			return none, fmt.Errorf("decode the payload as JSON: %w", err)
 		}
 		decoded := reflect.ValueOf(&value).Elem()
 		if needsAField && (decoded.IsZero() || reflect.Indirect(decoded).IsZero()) && !hasFieldOf[T](task.Payload()) {
-			return "", fmt.Errorf("the payload has none of the fields of %v", decoded.Type())
+			return none, fmt.Errorf("the payload has none of the fields of %v", decoded.Type())
 		}
 		if hasLongNumber(task.Payload()) {
 			var exact T
 			decoder := json.NewDecoder(bytes.NewReader(task.Payload()))
 			decoder.UseNumber()
 			if err := decoder.Decode(&exact); err != nil {
-				return "", fmt.Errorf("decode the payload as JSON: %w", err)
+				return none, fmt.Errorf("decode the payload as JSON: %w", err)
 			}
 			restoreIntegers(decoded, reflect.ValueOf(&exact).Elem())
 		}

@@ -17,3 +17,17 @@ func Key(key string) KeyFunc {
 }
 
 func typeKey(_ context.Context, task *asynq.Task) (string, error) { return task.Type(), nil }
+
+// A KeysFunc is a [KeyFunc] for [PerKeys]. No keys, or more than [locker.MaxKeys],
+// also archive the task with the cause.
+type KeysFunc func(context.Context, *asynq.Task) ([]string, error)
+
+func (f KeyFunc) asKeys() KeysFunc {
+	if f == nil {
+		return nil
+	}
+	return func(ctx context.Context, task *asynq.Task) ([]string, error) {
+		key, err := f(ctx, task)
+		return []string{key}, err
+	}
+}

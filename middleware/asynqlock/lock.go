@@ -18,8 +18,9 @@ const longestUnlockWait = 250 * time.Millisecond
 
 // A lock is a key, and the way in which one middleware takes it for one task.
 type lock struct {
-	locker *locker.Locker
-	key    string
+	locker    *locker.Locker
+	key       string
+	laterKeys []string // that PerKeys takes after it
 	lockopt.Settings
 	collapseType string // the task's type under Collapse, and otherwise empty
 }
@@ -37,13 +38,25 @@ func (k lock) withoutWaitLimit() lock {
 // run calls job under the lock, unless the task is skipped or steps aside.
 func (k lock) run(ctx context.Context, job func(context.Context) error) error {
 	if scope, ok := ctx.Value(scopeKey{}).(scope); ok && !scope.server.waitsInSlots.Load() {
-		return scope.run(ctx, k, job)
+		return scope.run(ctx, k, k.underLaterKeys(job))
+	}
+	if len(k.laterKeys) > 0 {
+		return k.locker.DoAll(ctx, append([]string{k.key}, k.laterKeys...), job, k.options(longestUnlockWait))
 	}
 	lease, err := k.acquire(ctx)
 	if err != nil {
 		return k.unlessSkipped(err)
 	}
-	return k.do(ctx, lease, longestUnlockWait, job)
+	return lease.Do(ctx, job, k.options(longestUnlockWait))
+}
+
+// underLaterKeys has a task on a Server take its keys as stacked middlewares would.
+func (k lock) underLaterKeys(job func(context.Context) error) func(context.Context) error {
+	if len(k.laterKeys) == 0 {
+		return job
+	}
+	k.key, k.laterKeys = k.laterKeys[0], k.laterKeys[1:]
+	return func(ctx context.Context) error { return k.run(ctx, job) }
 }
 
 // acquire waits for as long as the lock's options allow.
@@ -60,13 +73,13 @@ func (k lock) unlessSkipped(acquireErr error) error {
 	return acquireErr
 }
 
-// do runs job and unlocks. A slow store must not use up the timeout of a task
-// whose work is done, or asynq would run it again.
-func (k lock) do(ctx context.Context, lease *locker.Lease, unlockWait time.Duration, job func(context.Context) error) error {
-	return lease.Do(ctx, job, func(s *lockopt.Settings) {
+// options are those under which the job runs. A slow store must not use up the
+// timeout of a task whose work is done, or asynq would run it again.
+func (k lock) options(unlockWait time.Duration) locker.LockOption {
+	return func(s *lockopt.Settings) {
 		*s = k.Settings
 		s.QuickUnlock, s.UnlockWait = true, unlockWait
-	})
+	}
 }
 
 // runOrSkip is run for a lock with SkipIfBusy. asynq does not wait for a handler

@@ -25,9 +25,16 @@ func Singleton(l *locker.Locker, opts ...locker.LockOption) asynq.MiddlewareFunc
 // still holds the key. Those wait.
 //
 // A mistake in the arguments fails each task with the cause, but leaves it its
-// retries, so that it can run once the worker is mended.
+// retries, so that it can run once the worker is mended. Unless [locker.Label] is
+// given, the lease's label is the task's type and ID.
 func PerKey(l *locker.Locker, key KeyFunc, opts ...locker.LockOption) asynq.MiddlewareFunc {
-	return newMiddleware(l, key, opts, false)
+	return newMiddleware(l, key.asKeys(), opts, false)
+}
+
+// PerKeys is [PerKey] for a task that needs several keys at once, as
+// [locker.Locker.DoAll] takes them. Unlike stacked middlewares it cannot deadlock.
+func PerKeys(l *locker.Locker, keys KeysFunc, opts ...locker.LockOption) asynq.MiddlewareFunc {
+	return newMiddleware(l, keys, opts, false)
 }
 
 // Collapse is [PerKey], but a task is done without running if one of its type is
@@ -35,11 +42,11 @@ func PerKey(l *locker.Locker, key KeyFunc, opts ...locker.LockOption) asynq.Midd
 // begins after the last arrival. A waiting task counts only if it cannot give up,
 // as it may with a Deadline or [locker.WaitAtMost]. On asynq's own server every task runs.
 func Collapse(l *locker.Locker, key KeyFunc, opts ...locker.LockOption) asynq.MiddlewareFunc {
-	return newMiddleware(l, key, opts, true)
+	return newMiddleware(l, key.asKeys(), opts, true)
 }
 
-func newMiddleware(l *locker.Locker, keyOf KeyFunc, opts []locker.LockOption, collapse bool) asynq.MiddlewareFunc {
-	mistake := validateMiddleware(l, keyOf, opts)
+func newMiddleware(l *locker.Locker, keysOf KeysFunc, opts []locker.LockOption, collapse bool) asynq.MiddlewareFunc {
+	mistake := validateMiddleware(l, keysOf, opts)
 	if l != nil {
 		newestLocker.Store(l)
 	}
@@ -49,14 +56,17 @@ func newMiddleware(l *locker.Locker, keyOf KeyFunc, opts []locker.LockOption, co
 			if mistake != nil {
 				return mistake
 			}
-			key, err := keyOf(ctx, task)
+			keys, err := keysOf(ctx, task)
 			if err == nil {
-				err = locker.Validate(key)
+				keys, err = locker.SortKeys(keys)
 			}
 			if err != nil {
 				return fmt.Errorf("joblock: no key for a task of type %q: %w: %w", task.Type(), err, asynq.SkipRetry)
 			}
-			k := lock{locker: l, key: key, Settings: settings}
+			k := lock{locker: l, key: keys[0], laterKeys: keys[1:], Settings: settings}
+			if k.Label == "" {
+				k.Label = labelOf(ctx, task)
+			}
 			if collapse {
 				k.collapseType = task.Type()
 			}
@@ -69,7 +79,16 @@ func newMiddleware(l *locker.Locker, keyOf KeyFunc, opts []locker.LockOption, co
 	}
 }
 
-func validateMiddleware(l *locker.Locker, key KeyFunc, opts []locker.LockOption) error {
+// labelOf keeps the end of a label that is too long, since the ID is what finds a task.
+func labelOf(ctx context.Context, task *asynq.Task) string {
+	label := task.Type()
+	if id, ok := asynq.GetTaskID(ctx); ok {
+		label += " " + id
+	}
+	return label[max(len(label)-locker.MaxLabelLen, 0):]
+}
+
+func validateMiddleware(l *locker.Locker, key KeysFunc, opts []locker.LockOption) error {
 	switch {
 	case l == nil:
 		return errors.New("joblock: the middleware's Locker is nil")

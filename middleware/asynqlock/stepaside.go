@@ -52,14 +52,14 @@ func (s scope) run(ctx context.Context, k lock, job func(context.Context) error)
 			unlockWait = longestUnlockWait
 		}
 		began := false
-		err = k.do(ctx, lease, unlockWait, func(ctx context.Context) error {
+		err = lease.Do(ctx, func(ctx context.Context) error {
 			if err := s.leaveBacklog(ctx, k); err != nil {
 				return err
 			}
 			began = true
 			s.cancelParking(k)
 			return job(context.WithValue(ctx, scopeKey{}, scope{s.attempt, append(slices.Clip(s.held), k)}))
-		})
+		}, k.options(unlockWait))
 		if began {
 			return err
 		}

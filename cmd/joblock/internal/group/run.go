@@ -26,6 +26,7 @@ const (
 
 const (
 	lingerPoll   = 25 * time.Millisecond // a process that is not our child ends without a signal to us
+	passOnTime   = 3 * time.Second       // su gives its child two
 	lingerNotice = time.Second
 	// suspendDelay outlasts the delivery of a stop signal to this process, so a
 	// timer that long fires once it has been continued, or was never stopped.
@@ -46,9 +47,11 @@ type run struct {
 	exit   Exit
 	exited bool // the command itself; its group may run on
 	err    error
-	killAt time.Time // zero until SIGTERM has been sent
+	killAt time.Time      // zero until the command has a time limit for stopping
+	asked  syscall.Signal // the last that asked it to stop
+	untold map[id]bool    // the other groups that are yet to get that signal
 
-	killTimer, resume, poll, lingering <-chan time.Time
+	killTimer, tellAll, resume, poll, lingering <-chan time.Time
 }
 
 // Run runs c, passes signals on to it, and returns when its process group is
@@ -105,12 +108,30 @@ func (r *run) anyLeft() bool {
 	return !r.group.empty() || isStopping && len(r.outsiders()) > 0
 }
 
-// askToStop signals the whole tree. That may orphan processes outside the group,
-// which the watchdog could then not find by itself.
-func (r *run) askToStop(sig syscall.Signal) {
+// askToStop signals the group at once. Many programs take a second signal for "quit
+// now", so another group gets it only once its parent can no longer pass it on, or
+// has had the time to.
+func (r *run) askToStop(sig syscall.Signal, passOnWithin time.Duration) {
 	outsiders := r.outsiders()
-	r.watchdog.adopt(outsiders)
-	r.signal(sig, outsiders)
+	r.watchdog.adopt(outsiders) // it could not find them once they are orphans
+	r.asked, r.untold, r.tellAll = sig, map[id]bool{}, time.After(passOnWithin)
+	for _, p := range outsiders {
+		r.untold[p.group] = p.group != ownGroup()
+	}
+	r.group.signal(sig)
+	r.tellOutsiders(r.adopts)
+}
+
+func (r *run) tellOutsiders(isDue func(process) bool) {
+	if len(r.untold) == 0 {
+		return
+	}
+	for _, p := range r.outsiders() {
+		if r.untold[p.group] && isDue(p) {
+			delete(r.untold, p.group)
+			p.group.signal(r.asked)
+		}
+	}
 }
 
 func (r *run) supervise(stop, others, children <-chan os.Signal) {
@@ -125,6 +146,9 @@ func (r *run) supervise(stop, others, children <-chan os.Signal) {
 		select {
 		case <-children:
 			r.reap()
+			r.tellOutsiders(r.adopts)
+		case <-r.tellAll:
+			r.tellOutsiders(func(process) bool { return true })
 		case <-beat:
 			r.vouch()
 			beat = time.After(r.TTL() / 20)
@@ -143,7 +167,7 @@ func (r *run) supervise(stop, others, children <-chan os.Signal) {
 			r.killTimer = time.After(lingerPoll)
 		case sig := <-stop:
 			r.exit.Interrupted = true
-			r.askToStop(sig.(syscall.Signal))
+			r.askToStop(sig.(syscall.Signal), passOnTime)
 			if r.exited {
 				r.terminate(graceIfLive)
 			}
@@ -177,10 +201,11 @@ func (r *run) vouch() bool {
 // terminate sends SIGTERM once, and can only bring SIGKILL forward.
 func (r *run) terminate(divisor time.Duration) {
 	grace := r.TTL() / divisor
-	if r.killAt.IsZero() {
-		r.askToStop(syscall.SIGTERM)
-	} else if time.Until(r.killAt) < grace {
+	if !r.killAt.IsZero() && time.Until(r.killAt) < grace {
 		return
+	}
+	if r.killAt.IsZero() && r.asked != syscall.SIGTERM {
+		r.askToStop(syscall.SIGTERM, min(passOnTime, grace/3))
 	}
 	r.killAt, r.killTimer = time.Now().Add(grace), time.After(grace)
 }

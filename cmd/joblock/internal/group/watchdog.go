@@ -95,6 +95,12 @@ func watch() {
 		started, found := adopted[p.pid]
 		return found && started == p.started
 	}}
+	// When the parent dies the kernel hangs up a stopped group, and that may orphan the outsiders.
+	adopt := func(outsiders []process) {
+		for _, p := range outsiders {
+			adopted[p.pid] = p.started
+		}
+	}
 	var overdue <-chan time.Time
 	for frozen := false; ; {
 		select {
@@ -103,6 +109,7 @@ func watch() {
 		case o, parentLives := <-orders:
 			switch {
 			case !parentLives:
+				adopt(command.outsiders())
 				command.kill()
 				return
 			case o.word == orderWatch:
@@ -117,7 +124,7 @@ func watch() {
 			}
 		}
 		if frozen {
-			command.freeze()
+			adopt(command.freeze())
 		}
 	}
 }
