@@ -43,7 +43,7 @@ linters:
             - github.com/joblock/joblock/internal/lockopt
         shared:
           list-mode: strict
-          files: ["**/internal/timing/*.go", "**/internal/lockopt/*.go", "!$test"]
+          files: ["**/internal/timing/*.go", "**/internal/lockopt/*.go", "**/internal/wakeup/*.go", "!$test"]
           allow: [$gostd]
         plain:
           list-mode: strict
@@ -82,6 +82,7 @@ linters:
             - github.com/joblock/joblock/locker$
             - github.com/joblock/joblock/internal/batch
             - github.com/joblock/joblock/internal/timing
+            - github.com/joblock/joblock/internal/wakeup
             - github.com/go-sql-driver/mysql
             - gorm.io/gorm
         zklock:
@@ -92,6 +93,7 @@ linters:
             - github.com/joblock/joblock/locker$
             - github.com/joblock/joblock/internal/batch
             - github.com/joblock/joblock/internal/timing
+            - github.com/joblock/joblock/internal/wakeup
             - github.com/go-zookeeper/zk
             - golang.org/x/sync
         schedule:

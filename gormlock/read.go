@@ -14,6 +14,9 @@ import (
 // allows. With more than that ahead it is far back, and looks only at the nearest.
 const nearFront = 6
 
+// aheadOfShared is how far a Shared waiter looks for an exclusive claim before it reads the whole line.
+const aheadOfShared = 32
+
 const (
 	selectClaims = "SELECT lock_key,claim,fence,max_holders,revoked,TIMESTAMPDIFF(MICROSECOND," + clock + ",expires) " +
 		"FROM %s WHERE %s AND max_holders>0 AND %s"
@@ -30,11 +33,23 @@ func (c conn) read(ctx context.Context, lines snapshot, keys []string) error {
 	return c.readWhere(ctx, lines, c.claims+byPrimaryKey, "lock_key IN ("+commaList(keys, literal)+")")
 }
 
-// readAhead adds the claim, and of a long line only the part just ahead of it. That
-// part is enough to keep the claim waiting, and has what it must wait for.
+// readAhead adds the claim, and of a long line only the part just ahead of it. It adds
+// nothing unless that part is all there is, or is enough to keep the claim waiting.
 func (c conn) readAhead(ctx context.Context, lines snapshot, claim *claimState) error {
-	where := fmt.Sprintf(nearestAhead, literal(claim.key), c.claims, literal(claim.claim), claim.limit+nearFront+1)
-	return c.readWhere(ctx, lines, c.claims+byPrimaryKey, where)
+	most := claim.limit + nearFront + 1
+	if claim.limit == locker.SharedLimit {
+		most = aheadOfShared
+	}
+	part := newSnapshot(1)
+	where := fmt.Sprintf(nearestAhead, literal(claim.key), c.claims, literal(claim.claim), most)
+	if err := c.readWhere(ctx, part, c.claims+byPrimaryKey, where); err != nil {
+		return err
+	}
+	rows := part.byKey[claim.key].rows
+	if own, inLine := part.find(claim.rowID); inLine && (!own.held || len(rows) < most) {
+		lines.add(claim.key, rows)
+	}
+	return nil
 }
 
 // readRows adds these rows alone, so the snapshot does not say which of them hold.

@@ -3,6 +3,7 @@
 --   session.claim fence limit expiry since state
 --
 -- Once parsed, it is a list of claims, in which one that has left has no state.
+-- Holders that the batch has nothing to do with stay as text, in runs.
 -- Waiters beyond the first few are in the key's overflow.
 
 -- applyToLines does the operations with these indexes, and adds to the reply the
@@ -76,16 +77,38 @@ local function applyToLines(db, request, indexes, reply)
     end
   end
 
+  -- isNamed has the claims that the batch is about. Revoking and restoring are about all.
+  local isNamed, needsEveryClaim = {}, db.paused
+  for _, n in ipairs(indexes) do
+    isNamed[request.claims[n]] = true
+    needsEveryClaim = needsEveryClaim or string.find(request.actions[n], '^revoke')
+  end
+
   -- parse leaves out claims that have run out, and waiters of an earlier epoch,
   -- whose fences may have been passed.
   local function parse(key, text)
     local line = { key = key, byName = {}, holders = 0, holdersByLimit = {}, waiters = 0, firstWaiter = 1, soonestExpiry = db.now + request.ttl }
-    local lastName
-    for name, fence, limit, expiry, since, state in string.gmatch(text or '', '(%S+) (%d+) (%d+) (%d+) (%d+) (%a)\n') do
-      local expires = tonumber(expiry)
-      if expires > db.now and (state ~= WAITING or tonumber(fence) > db.epoch) then
-        add(line, { name = name, fence = fence, limit = limit, expiry = expiry, since = since, state = state })
-        line.soonestExpiry = math.min(line.soonestExpiry, expires)
+    local lastName, run
+    for from, name, limit, expiry, state, to in string.gmatch(text or '', '()([^ ]+) [^ ]+ ([^ ]+) ([^ ]+) [^ ]+ (.)\n()') do
+      local expires = expiry + 0
+      if expires <= db.now then
+        run = nil
+      elseif state == HOLDING and not isNamed[name] and not needsEveryClaim then
+        if not run then
+          run = { text = text, from = from, state = HOLDING }
+          line[#line + 1] = run
+        end
+        run.to, run.name = to - 1, name
+        line.holders, line.holdersByLimit[limit] = line.holders + 1, (line.holdersByLimit[limit] or 0) + 1
+      else
+        run = nil
+        local fence, since = string.match(text, '^%S+ (%d+) %d+ %d+ (%d+)', from)
+        if state ~= WAITING or tonumber(fence) > db.epoch then
+          add(line, { name = name, fence = fence, limit = limit, expiry = expiry, since = since, state = state })
+        end
+      end
+      if expires > db.now and expires < line.soonestExpiry then
+        line.soonestExpiry = expires
       end
       lastName = name
     end
@@ -107,7 +130,8 @@ local function applyToLines(db, request, indexes, reply)
     local rows, lastName = {}, nil
     for _, c in ipairs(line) do
       if c.state then
-        rows[#rows + 1] = c.name .. ' ' .. c.fence .. ' ' .. c.limit .. ' ' .. c.expiry .. ' ' .. c.since .. ' ' .. c.state .. '\n'
+        rows[#rows + 1] = c.text and string.sub(c.text, c.from, c.to)
+          or c.name .. ' ' .. c.fence .. ' ' .. c.limit .. ' ' .. c.expiry .. ' ' .. c.since .. ' ' .. c.state .. '\n'
         lastName = c.name
       end
     end

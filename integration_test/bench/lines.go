@@ -4,6 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,14 +20,14 @@ import (
 type lineShape struct {
 	name    string
 	callers int           // in each process
-	work    time.Duration // enough for its callers to have to wait
+	work    time.Duration // the mean; enough to make the limit bind
 	option  func(process int) locker.LockOption
 }
 
 var lineShapes = []lineShape{
 	{"exclusive", 1, 0, func(int) locker.LockOption { return locker.Limit(1) }},
 	{"Limit(2)", 2, 0, func(int) locker.LockOption { return locker.Limit(2) }},
-	{"Limit(100)", 50, 10 * time.Millisecond, func(int) locker.LockOption { return locker.Limit(100) }},
+	{"Limit(100)", 50, 250 * time.Millisecond, func(int) locker.LockOption { return locker.Limit(100) }},
 	{"Shared", 1, 0, func(process int) locker.LockOption { // they wait only for one that takes the key alone
 		if process%5 == 0 {
 			return locker.Limit(1)
@@ -32,58 +36,67 @@ var lineShapes = []lineShape{
 	}},
 }
 
-// measureLines keeps every process in line for one key. The key is never idle, so the
-// time between grants is what one costs, in the server and in all its clients together.
+// A lineCost is what a busy key costs.
+type lineCost struct {
+	rate     float64       // of grants
+	cpu      time.Duration // for each, in the server and all its clients together
+	requests float64       // for each
+	otherKey time.Duration // the median time to lock and unlock one meanwhile
+}
+
+// measureLines opens 1,000 processes, and has more and more of them wait for one key.
 func measureLines(stores []store) {
 	heading := sync.OnceFunc(func() {
-		fmt.Print("\n## lines\n\n| Store | Key | Processes | A grant | Of the row above | Requests a grant | Another key |\n| --- | --- | ---: | ---: | ---: | ---: | ---: |\n")
+		fmt.Print("\n## lines\n\n| Store | Key | Waiting | Grants | CPU a grant | Of the row above | Requests a grant | Another key |\n| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |\n")
 	})
 	for _, s := range stores {
 		for _, shape := range lineShapes {
-			var before time.Duration
-			for _, processes := range []int{10, 100, 1000} {
-				if !wanted(fmt.Sprintf("lines/%s/%s/%d", s.name, shape.name, processes)) {
-					continue
-				}
+			if wanted("lines/" + s.name + "/" + shape.name) {
 				heading()
-				grant, requests, other := measureLine(s, shape, processes)
-				growth := ""
-				if before > 0 {
-					growth = fmt.Sprintf("%.2f×", float64(grant)/float64(before))
-				}
-				fmt.Printf("| %s | %s | %d | %s | %s | %.1f | %s |\n", s.name, shape.name, processes, millis(grant), growth, requests, millis(other))
-				before = grant
+				measureShape(s, shape)
 			}
 		}
 	}
 }
 
-// measureLine also returns the median time to lock and unlock another key meanwhile.
-func measureLine(s store, shape lineShape, processes int) (grant time.Duration, requests float64, other time.Duration) {
+func measureShape(s store, shape lineShape) {
 	var clients servers.Scope
 	defer clients.Close()
 	spec, m := metered(s.spec.Fresh())
-	quiet := locker.WithLogger(slog.New(slog.DiscardHandler))
 	bystander := spec.Open(&clients)
 	hold(&clients, bystander, 1, func(int) string { return "bystander" }) // it must not be lost
-	lockers := make([]*locker.Locker, processes)
+	lockers := make([]*locker.Locker, 1000)
 	for i := range lockers {
-		lockers[i] = spec.Open(&clients, quiet)
+		lockers[i] = spec.Open(&clients, locker.WithLogger(slog.New(slog.DiscardHandler)))
 	}
+	var before lineCost
+	for _, waiting := range []int{10, 100, 1000} {
+		cost, growth := measureLine(shape, lockers[:waiting], bystander, m), ""
+		if before.cpu > 0 {
+			growth = fmt.Sprintf("%.2f×", float64(cost.cpu)/float64(before.cpu))
+		}
+		fmt.Printf("| %s | %s | %d | %s | %s | %s | %.1f | %s |\n",
+			s.name, shape.name, waiting, perSecond(cost.rate), millis(cost.cpu), growth, cost.requests, millis(cost.otherKey))
+		before = cost
+	}
+}
 
+func measureLine(shape lineShape, lockers []*locker.Locker, bystander *locker.Locker, m *meter) lineCost {
 	running, stop := context.WithCancel(ctx)
 	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer stop()
 	var grants atomic.Int64
+	job := func(context.Context) error {
+		time.Sleep(rand.N(2*shape.work + 1))
+		grants.Add(1)
+		return nil
+	}
 	for process, l := range lockers {
 		for range shape.callers {
 			callers.Go(func() {
 				for running.Err() == nil {
-					err := l.Do(running, "line", func(context.Context) error {
-						time.Sleep(shape.work)
-						grants.Add(1)
-						return nil
-					}, shape.option(process))
-					if running.Err() == nil {
+					if err := l.Do(running, "line", job, shape.option(process)); running.Err() == nil {
 						must(err)
 					}
 				}
@@ -94,7 +107,7 @@ func measureLine(s store, shape lineShape, processes int) (grant time.Duration, 
 	time.Sleep(3 * *runFor)
 
 	var others []time.Duration
-	began, grantsBefore, requestsBefore := time.Now(), grants.Load(), m.requests.Load()
+	began, cpuBefore, grantsBefore, requestsBefore := time.Now(), machineCPU(), grants.Load(), m.requests.Load()
 	for time.Since(began) < 5**runFor {
 		asked := time.Now()
 		must(bystander.Do(ctx, newKey(), nothing))
@@ -102,8 +115,21 @@ func measureLine(s store, shape lineShape, processes int) (grant time.Duration, 
 		time.Sleep(50 * time.Millisecond)
 	}
 	granted := max(grants.Load()-grantsBefore, 1)
-	grant, requests = time.Since(began)/time.Duration(granted), float64(m.requests.Load()-requestsBefore)/float64(granted)
-	stop()
-	callers.Wait()
-	return grant, requests, quantile(others, 0.5)
+	return lineCost{
+		rate: float64(granted) / time.Since(began).Seconds(), cpu: (machineCPU() - cpuBefore) / time.Duration(granted),
+		requests: float64(m.requests.Load()-requestsBefore) / float64(granted), otherKey: quantile(others, 0.5),
+	}
+}
+
+// machineCPU returns how long all the cores have been busy. It needs Linux.
+func machineCPU() (busy time.Duration) {
+	stat, err := os.ReadFile("/proc/stat")
+	must(err)
+	fields := strings.Fields(string(stat))
+	for _, i := range []int{1, 2, 3, 6, 7} { // user, nice, system and the two kinds of interrupt
+		hundredths, err := strconv.Atoi(fields[i])
+		must(err)
+		busy += time.Duration(hundredths) * 10 * time.Millisecond
+	}
+	return busy
 }
