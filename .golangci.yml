@@ -41,13 +41,14 @@ linters:
             - $gostd
             - github.com/joblock/joblock/internal/timing
             - github.com/joblock/joblock/internal/lockopt
+            - github.com/joblock/joblock/internal/jobrecord
         shared:
           list-mode: strict
-          files: ["**/internal/timing/*.go", "**/internal/lockopt/*.go", "**/internal/wakeup/*.go", "!$test"]
+          files: ["**/internal/timing/*.go", "**/internal/lockopt/*.go", "**/internal/jobrecord/*.go", "!$test"]
           allow: [$gostd]
         plain:
           list-mode: strict
-          files: ["**/middleware/*.go", "**/locker/memlock/*.go", "!$test"]
+          files: ["**/middleware/*.go", "**/locker/memlock/*.go", "**/internal/wakeup/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/joblock/joblock/locker$
@@ -98,11 +99,15 @@ linters:
             - golang.org/x/sync
         schedule:
           list-mode: strict
-          files: ["**/schedule/*.go", "!$test"]
+          files: ["**/schedule/*.go", "**/internal/ticks/*.go", "**/internal/timetable/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/joblock/joblock/locker$
             - github.com/joblock/joblock/internal/timing
+            - github.com/joblock/joblock/internal/jobrecord
+            - github.com/joblock/joblock/internal/lockopt
+            - github.com/joblock/joblock/internal/ticks
+            - github.com/joblock/joblock/internal/timetable
             - github.com/robfig/cron/v3
         asynqlock:
           list-mode: strict
@@ -110,6 +115,7 @@ linters:
           allow:
             - $gostd
             - github.com/joblock/joblock/internal/lockopt
+            - github.com/joblock/joblock/internal/ticks
             - github.com/joblock/joblock/internal/timing
             - github.com/joblock/joblock/middleware/asynqlock/internal
             - google.golang.org/protobuf/encoding/protowire

@@ -26,5 +26,5 @@ bench: servers
 
 # SEED strikes the faults of an earlier run again: make soak SEED=42
 soak: servers
-	cd integration_test && go test ./chaos -count=1 -v -timeout 60m -run 'TestPromisesHoldUnderChaos|TestTasksSurviveChaos' \
+	cd integration_test && go test ./chaos -count=1 -v -timeout 60m -run 'TestPromisesHoldUnderChaos|TestTasksSurviveChaos|TestTicksSurviveChaos' \
 		-soak -faults 1000 -grants 1000000 $(if $(SEED),-seed $(SEED))

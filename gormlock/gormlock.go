@@ -25,8 +25,8 @@ type Store struct {
 // An Option configures [New] and [Migrate].
 type Option func(*Store)
 
-// WithTable names the lock table, as "table" or "database.table". The marks of
-// ticks go in that name with "_marks" added. The default is "joblock".
+// WithTable names the lock table, as "table" or "database.table". Scheduled jobs use
+// that name with "_marks" and "_jobs" added. The default is "joblock".
 func WithTable(name string) Option { return func(s *Store) { s.table = name } }
 
 // WithoutMigration keeps [locker.Open] from creating missing tables. Its error

@@ -27,7 +27,7 @@ var ErrOtherStore = errors.New("joblock: fences of different kinds of store do n
 // holders wait until this transaction ends. After any error, roll back.
 //
 // The lease must be exclusive or [locker.Shared]. Transactions under shared leases
-// do not wait for each other, and only an exclusive holder can pass another.
+// do not wait for each other, and are refused only for a later exclusive holder.
 //
 // The lease may come from any store. Unless that is a gormlock Store on this
 // database, call [Migrate] first.

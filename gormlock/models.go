@@ -30,6 +30,17 @@ type Mark struct {
 // TableName returns the default name of the table of marks.
 func (Mark) TableName() string { return Claim{}.TableName() + marksSuffix }
 
+// A Job is the record of a scheduled job.
+type Job struct {
+	Key       []byte `gorm:"column:lock_key;type:varbinary(1024);primaryKey"`
+	Version   int64  `gorm:"column:version;type:bigint;not null"`
+	KeepUntil int64  `gorm:"column:keep_until;type:bigint;not null;index:keep_until"` // microseconds since 1970
+	Data      []byte `gorm:"column:data;type:blob;not null"`                          // JSON
+}
+
+// TableName returns the default name of the table of jobs.
+func (Job) TableName() string { return Claim{}.TableName() + jobsSuffix }
+
 // A Fence is the largest fence that has passed [Guard] for a key.
 type Fence struct {
 	Key   []byte `gorm:"column:lock_key;type:varbinary(1024);primaryKey"`

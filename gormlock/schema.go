@@ -17,6 +17,7 @@ import (
 const (
 	format      = 1
 	marksSuffix = "_marks"
+	jobsSuffix  = "_jobs"
 	fencesTable = "joblock_fences"
 	maxNameLen  = 64
 
@@ -27,6 +28,8 @@ const (
 		"PRIMARY KEY (lock_key, claim))" + tableOptions
 	createMarks = "CREATE TABLE IF NOT EXISTS %s (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, " +
 		"tick BIGINT NOT NULL)" + tableOptions
+	createJobs = "CREATE TABLE IF NOT EXISTS %s (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, version BIGINT NOT NULL, " +
+		"keep_until BIGINT NOT NULL, data BLOB NOT NULL, KEY keep_until (keep_until))" + tableOptions
 	createFences = "CREATE TABLE IF NOT EXISTS %s (lock_key VARBINARY(1024) NOT NULL PRIMARY KEY, " +
 		"kind VARBINARY(64) NOT NULL, fence BIGINT NOT NULL)" + tableOptions
 	tableOptions = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
@@ -41,7 +44,7 @@ const (
 )
 
 // tables are quoted names.
-type tables struct{ claims, marks string }
+type tables struct{ claims, marks, jobs string }
 
 func newTables(name string) (tables, error) {
 	parts := strings.Split(name, ".")
@@ -50,15 +53,15 @@ func newTables(name string) (tables, error) {
 		return tables{}, fmt.Errorf("WithTable(%q): want table or database.table, with 1 to %d characters in the table's name", name, maxNameLen-len(marksSuffix))
 	}
 	quote := strings.NewReplacer("`", "``", ".", "`.`").Replace
-	return tables{claims: "`" + quote(name) + "`", marks: "`" + quote(name+marksSuffix) + "`"}, nil
+	return tables{claims: "`" + quote(name) + "`", marks: "`" + quote(name+marksSuffix) + "`", jobs: "`" + quote(name+jobsSuffix) + "`"}, nil
 }
 
 func (t tables) howToCreate(err error) error {
-	statements := fmt.Sprintf(createClaims+"; "+createMarks+"; "+createFences, t.claims, t.marks, fencesTable)
+	statements := fmt.Sprintf(createClaims+"; "+createMarks+"; "+createJobs+"; "+createFences, t.claims, t.marks, t.jobs, fencesTable)
 	return fmt.Errorf("%w: %w; to create the tables, run: %s", locker.ErrRefused, err, statements)
 }
 
-// Migrate creates the lock table, the table of marks and [Guard]'s, if they are
+// Migrate creates the lock table, those of marks and jobs, and [Guard]'s, if they are
 // missing. [locker.Open] does it too; call it yourself to use Guard with another
 // store. It commits no transaction of db's, and replicas may call it at once.
 // After an error some of the tables may exist.
@@ -71,6 +74,9 @@ func Migrate(db *gorm.DB, opts ...Option) error {
 		defer pinned.close()
 		err = pinned.do(ctx, func(c conn) error {
 			if err := c.prepareSchema(ctx, true); err != nil {
+				return err
+			}
+			if err := c.create(ctx, createJobs, c.jobs); err != nil {
 				return err
 			}
 			return c.create(ctx, createFences, fencesTable)

@@ -19,6 +19,7 @@ type session struct {
 	maintenance *pinnedConn
 	worker      *batchWorker
 	calls       *batch.Batcher[op, result]
+	records     *batch.Batcher[locker.Record, locker.Record]
 	farBack     farBack
 
 	open       context.Context // ends at Close
@@ -33,6 +34,7 @@ func newSession(cfg locker.SessionConfig, p *pools, t tables) *session {
 	s.open, s.stop = context.WithCancel(context.Background())
 	s.worker = newBatchWorker(s, newPinnedConn(p.pinned, t, shared))
 	s.calls = batch.New(cfg.Timeout, s.worker.send)
+	s.records = batch.New(cfg.Timeout, s.sendRecords)
 	return s
 }
 
@@ -42,6 +44,7 @@ func (s *session) start(ctx context.Context, migrate bool) error {
 		err := c.prepareSchema(ctx, migrate)
 		if err == nil && migrate {
 			_ = c.create(ctx, createFences, fencesTable) // only Guard needs it, and says so
+			_ = c.create(ctx, createJobs, c.jobs)        // and only scheduled jobs this one
 		}
 		return err
 	})
@@ -83,6 +86,7 @@ func (s *session) Mark(ctx context.Context, key string, raiseTo time.Time) (mark
 func (s *session) Close() error {
 	s.stop()
 	s.calls.Close()
+	s.records.Close()
 	s.worker.stop()
 	s.background.Wait()
 	s.maintenance.close()

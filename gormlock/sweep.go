@@ -29,6 +29,9 @@ func (s *session) sweep(ctx context.Context) (pause time.Duration) {
 	for done := ""; done != lastKey; {
 		done = s.sweepAfter(ctx, done)
 	}
+	for more := true; more; {
+		more = s.sweepRecords(ctx)
+	}
 	return idleRowLife/4 + rand.N(idleRowLife/2)
 }
 

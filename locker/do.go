@@ -1,10 +1,13 @@
 package locker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/joblock/joblock/internal/lockopt"
 )
 
 // Do waits for key as [Locker.Lock] does, runs fn on the caller's goroutine,
@@ -26,7 +29,7 @@ func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) er
 // context, with the same fence, and l counts as unlocked from then on. If l has
 // already ended, fn is not called and the error is an [ErrLost].
 //
-// Of the options only [HoldAtMost] applies. It replaces any that l was taken with.
+// Of the options only [HoldAtMost] and [Label] apply. The former replaces any that l was taken with.
 func (l *Lease) Do(ctx context.Context, fn func(context.Context) error, opts ...LockOption) error {
 	defer l.unlockAfterJob() // in case the key has not passed on
 	return withLease(newRequest(ctx, l.Key(), opts), l.passTo, func(job context.Context, lease *Lease) error {
@@ -44,6 +47,7 @@ func (l *Lease) passTo(r *request) (*Lease, error) {
 	if !l.isLiveLocked() {
 		return nil, keyError(l.Key(), ErrLost)
 	}
+	r.Label = cmp.Or(r.Label, l.request.Label)
 	l.unlocked = true
 	l.cancelLocked(nil)
 	return l.claim.newLeaseLocked(r, l.since), nil
@@ -103,7 +107,9 @@ func (l *Lease) runJob(ctx context.Context, fn func(context.Context) error) (err
 		began := time.Now()
 		err = errAborted // unless fn returns
 		defer func() {
-			l.locker.Observe(ctx, Event{Kind: EventJob, Key: l.Key(), Fence: l.fence, Duration: time.Since(began), Err: err})
+			if !errors.Is(err, lockopt.ErrTickSkipped) {
+				l.locker.Observe(ctx, Event{Kind: EventJob, Key: l.Key(), Fence: l.fence, Duration: time.Since(began), Err: err})
+			}
 		}()
 	}
 	return l.addEndCause(fn(ctx))

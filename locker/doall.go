@@ -54,7 +54,7 @@ func (l *Locker) DoAll(ctx context.Context, keys []string, fn func(context.Conte
 func SortKeys(keys []string) ([]string, error) {
 	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
 	if len(keys) == 0 || len(keys) > MaxKeys {
-		return nil, fmt.Errorf("%w: there are %d different keys, and must be 1 to %d", ErrInvalidKey, len(keys), MaxKeys)
+		return nil, fmt.Errorf("%w: there are %d different keys, and there must be 1 to %d", ErrInvalidKey, len(keys), MaxKeys)
 	}
 	for _, key := range keys {
 		if err := validateKey(key); err != nil {

@@ -104,6 +104,30 @@ func TestDoAllFreesItsKeysAfterAPanic(t *testing.T) {
 	})
 }
 
+func TestSharersEnterInGrowingGroupsBetweenExclusiveCallers(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		closing, stop := context.WithCancel(f.ctx)
+		for _, p := range []*process{f.b, f.start()} {
+			defer spawn(func() (err error) {
+				for err == nil {
+					err = p.Do(closing, key, func(context.Context) error { time.Sleep(time.Second / 10); return nil })
+				}
+				return err
+			}).wait() //nolint:errcheck // it ends with its context
+		}
+		defer stop()
+		began := time.Now()
+		var calls []*call
+		for range 50 {
+			calls = append(calls, f.do(f.a, func(context.Context) error { time.Sleep(time.Second); return nil }, locker.Shared()))
+		}
+		for _, c := range calls {
+			assert.NoError(f, c.wait())
+		}
+		assert.Less(f, time.Since(began), 6*time.Second)
+	})
+}
+
 func TestBusyKeyHasOneClaimFromEachProcess(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		held := f.lock(f.b)

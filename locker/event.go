@@ -28,6 +28,7 @@ type Event struct {
 	Err      error
 	Tick     time.Time
 	Ran      bool
+	Missed   int64
 	Queue    string
 	Waiting  int
 	Halted   int
@@ -48,6 +49,7 @@ const (
 	EventRelease    EventKind = "release"     // the lease with Fence gives up its key, after Duration
 	EventJob        EventKind = "job"         // a job returned Err, after Duration
 	EventTick       EventKind = "tick"        // Once returned Ran and Err for Tick, after Duration
+	EventMissed     EventKind = "missed"      // a scheduled job has Missed ticks, the last of them Tick; Err says why
 	EventStoreError EventKind = "store_error" // a call to the store failed with Err
 	EventBacklog    EventKind = "backlog"     // in asynq's Queue, Waiting tasks wait, the oldest for Duration, and Halted keys are halted
 )

@@ -250,3 +250,11 @@ func (s linkSession) Close() error {
 	})
 	return s.session.Close()
 }
+
+func (s linkSession) SwapRecord(ctx context.Context, r locker.Record) (locker.Record, error) {
+	return s.session.SwapRecord(ctx, r)
+}
+
+func (s linkSession) Records(ctx context.Context, prefix string) ([]locker.Record, error) {
+	return s.session.Records(ctx, prefix)
+}

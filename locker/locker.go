@@ -15,6 +15,7 @@ import (
 // and a process needs only one.
 type Locker struct {
 	id          string
+	holder      string
 	kind        string
 	session     Session
 	givenLogger *slog.Logger

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/joblock/joblock/internal/lockopt"
 	"github.com/joblock/joblock/internal/timing"
 )
 
@@ -62,7 +63,11 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 				again = true
 				return nil
 			}
-			return lease.runTick(job, tick, fn)
+			err = lease.runTick(job, tick, fn)
+			if errors.Is(err, lockopt.ErrTickSkipped) {
+				ran, err = false, nil
+			}
+			return err
 		})
 	}
 	if l != nil {
@@ -98,7 +103,7 @@ func (l *Lease) runTick(job context.Context, tick time.Time, fn func(context.Con
 		cause := l.endCause()
 		interrupted := cause != nil || errors.Is(caller.Err(), context.Canceled)
 		leftUndone := err != nil && interrupted || errors.Is(err, ErrNotRun)
-		if leftUndone && !stoppedOnPurpose(cause) {
+		if leftUndone && !stoppedOnPurpose(cause) || errors.Is(err, lockopt.ErrTickSkipped) {
 			return
 		}
 		var markErr error
@@ -132,13 +137,21 @@ func (l *Locker) LastTick(ctx context.Context, key string) (time.Time, error) {
 	return mark, nil
 }
 
-// callMark calls the store's Mark. With retry, it rides out an outage until ctx ends.
 func (l *Locker) callMark(ctx context.Context, key string, raiseTo time.Time, retry bool) (mark, now time.Time, err error) {
+	err = l.callStore(ctx, key, retry, func(ctx context.Context) (err error) {
+		mark, now, err = l.session.Mark(ctx, key, raiseTo)
+		return err
+	})
+	return mark, now, err
+}
+
+// callStore makes a call that is safe to repeat. With retry, it rides out an outage until ctx ends.
+func (l *Locker) callStore(ctx context.Context, key string, retry bool, call func(context.Context) error) error {
 	for failures := 1; ; failures++ {
-		err = l.useSession(func() (err error) {
-			call, cancel := context.WithTimeout(ctx, l.timeout)
+		err := l.useSession(func() error {
+			bounded, cancel := context.WithTimeout(ctx, l.timeout)
 			defer cancel()
-			mark, now, err = l.session.Mark(call, key, raiseTo)
+			err := call(bounded)
 			if err != nil && ctx.Err() == nil {
 				l.storeFailed(ctx, key, err)
 			}
@@ -146,7 +159,7 @@ func (l *Locker) callMark(ctx context.Context, key string, raiseTo time.Time, re
 		})
 		isFinal := err == nil || !retry || errors.Is(err, ErrRefused) || errors.Is(err, ErrClosed)
 		if isFinal || !timing.Sleep(ctx, l.backoff(failures)) {
-			return mark, now, err
+			return err
 		}
 	}
 }

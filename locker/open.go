@@ -63,6 +63,7 @@ func mayPass(err error) bool {
 func open(ctx context.Context, store Store, cfg config) (*Locker, error) {
 	l := &Locker{
 		id:          rand.Text()[:16],
+		holder:      cfg.holder,
 		kind:        store.Kind(),
 		givenLogger: cfg.logger,
 		timeout:     min(max(cfg.ttl/5, time.Second), 5*time.Second),

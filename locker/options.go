@@ -129,8 +129,8 @@ func Limit(n int) LockOption {
 // Of Shared and [Limit], the last that is given counts.
 func Shared() LockOption { return func(s *lockopt.Settings) { s.Limit = SharedLimit } }
 
-// Label says in [Locker.List] what the lease is for. It is stored at the first renewal,
-// within two seconds, so it costs a short lease nothing.
+// Label says in [Locker.List] what the lease is for, in up to [MaxLabelLen] bytes. It is
+// stored at the first renewal, within two seconds, so it costs a short lease nothing.
 func Label(text string) LockOption {
 	return func(s *lockopt.Settings) {
 		s.Label = text

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// windowGrowth is added to a queue's window for each claim that enters at once.
+// windowGrowth is added to a queue's window for each claim that enters at once, or is shared.
 const windowGrowth = 3
 
 // A queue is all that this process has on one key. Its callers wait in memory,

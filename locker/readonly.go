@@ -25,3 +25,10 @@ func (s readOnlySession) Renew(context.Context, []Claim) (Renewal, error) {
 func (readOnlySession) Mark(context.Context, string, time.Time) (mark, now time.Time, err error) {
 	return mark, now, errReadOnly
 }
+
+func (s readOnlySession) SwapRecord(ctx context.Context, r Record) (Record, error) {
+	if r.Version > 0 {
+		return Record{}, errReadOnly
+	}
+	return s.Session.SwapRecord(ctx, r)
+}

@@ -39,6 +39,12 @@ type Session interface {
 	// mark and the store's clock. The zero time is no mark. Marks are whole
 	// microseconds.
 	Mark(ctx context.Context, key string, raiseTo time.Time) (mark, now time.Time, err error)
+	// SwapRecord stores r if its key has no record, or one whose Version is one less.
+	// It returns the record that is then stored, with the Version 0 if there is none.
+	// An r with the Version 0 only reads.
+	SwapRecord(ctx context.Context, r Record) (Record, error)
+	// Records returns those whose keys begin with prefix.
+	Records(ctx context.Context, prefix string) ([]Record, error)
 	// List returns the live claims on keys that begin with prefix.
 	List(ctx context.Context, prefix string) ([]Entry, error)
 	// Revoke flags the key's holders, for their next Renew to report.
@@ -146,4 +152,13 @@ type Entry struct {
 	Since   time.Time // for a holder, when it entered, by the store's clock
 	Held    bool
 	Revoked bool
+}
+
+// A Record is what a store keeps about a scheduled job. Some time after KeepUntil the
+// store deletes it, and the key's mark too if that is older than [RecordLife].
+type Record struct {
+	Key       string
+	Version   int64
+	Data      []byte // at most a few kilobytes
+	KeepUntil time.Time
 }

@@ -24,7 +24,7 @@ func (l *Locker) try(ctx context.Context, c *claim) (Answer, error) {
 		c.answeredLocked(answer)
 		if answer.Standing == Held && sent.Fence == 0 {
 			c.queue.window += windowGrowth
-		} else if answer.Standing == Waiting && !mayWaitForItself {
+		} else if answer.Standing == Waiting && !mayWaitForItself && c.limit != SharedLimit {
 			c.queue.window = 1
 		}
 		if answer.Standing == Held && c.isPending() && !c.isReadyLocked() {
@@ -91,6 +91,9 @@ func (l *Locker) grantIfReadyLocked(c *claim) bool {
 		return false
 	}
 	q := c.queue
+	if c.limit == SharedLimit { // or exclusive callers that keep coming would let in one sharer at a time
+		q.window += windowGrowth
+	}
 	q.answerFirst(c.holdLocked(q.first()), nil)
 	l.adjustLocked(q)
 	return true

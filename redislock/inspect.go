@@ -29,16 +29,9 @@ func (s *session) List(ctx context.Context, prefix string) (entries []locker.Ent
 		if err != nil {
 			return err
 		}
-		fields := map[string]string{} // a scan may return a field twice
-		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			var page []string
-			page, cursor, err = client.HScan(ctx, s.server.hash, cursor, pattern(prefix), 2000).Result()
-			if err != nil {
-				return err
-			}
-			for pair := range slices.Chunk(page, 2) {
-				fields[pair[0]] = pair[1]
-			}
+		fields, err := scan(ctx, client, s.server.hash, "[kw]:"+pattern(prefix))
+		if err != nil {
+			return err
 		}
 		var live []listed
 		for field, value := range fields {
@@ -56,13 +49,28 @@ func (s *session) List(ctx context.Context, prefix string) (entries []locker.Ent
 	return entries, err
 }
 
-// pattern matches the lines and overflows of at least the keys that begin with prefix. It ends
+// scan returns a map, since the server may give a field twice.
+func scan(ctx context.Context, client *redis.Client, hash, pattern string) (map[string]string, error) {
+	fields := map[string]string{}
+	for cursor := uint64(0); ; {
+		page, next, err := client.HScan(ctx, hash, cursor, pattern, 2000).Result()
+		for i := 0; i+1 < len(page); i += 2 {
+			fields[page[i]] = page[i+1]
+		}
+		if err != nil || next == 0 {
+			return fields, err
+		}
+		cursor = next
+	}
+}
+
+// pattern matches at least the keys that begin with prefix. It ends
 // before any byte that is special in a glob, or that miniredis would panic on.
 func pattern(prefix string) string {
 	if i := strings.IndexFunc(prefix, func(r rune) bool { return r >= utf8.RuneSelf || strings.ContainsRune(`\*?[]`, r) }); i >= 0 {
 		prefix = prefix[:i]
 	}
-	return "[kw]:" + prefix + "*"
+	return prefix + "*"
 }
 
 // parseField reads a line as line.lua writes it, or a waiter as overflow.lua does.

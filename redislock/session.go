@@ -35,8 +35,8 @@ type session struct {
 	cachesNoScript atomic.Bool // it has not had the script since that was last sent
 
 	calls           *batch.Batcher[op, result]
+	records         *batch.Batcher[locker.Record, locker.Record]
 	sequence        int64       // numbers the batches; only the batcher's goroutine uses it
-	sweepCursor     string      // only the sweep's goroutine uses it
 	unanswered      atomic.Bool // a batch may still be on its way
 	cannotSubscribe atomic.Bool // the subscription is refused
 	mustReconnect   atomic.Bool // the pool may keep connections to a former primary
@@ -48,9 +48,10 @@ type session struct {
 }
 
 func openSession(ctx context.Context, store *Store, server *server, cfg locker.SessionConfig) (locker.Session, error) {
-	s := &session{store: store, server: server, field: "s:" + cfg.ID, cfg: cfg, ownScript: scriptOf(server.channel), sweepCursor: "0"}
+	s := &session{store: store, server: server, field: "s:" + cfg.ID, cfg: cfg, ownScript: scriptOf(server.channel)}
 	s.open, s.stop = context.WithCancel(context.Background())
 	s.calls = batch.New(cfg.Timeout, s.send)
+	s.records = batch.New(cfg.Timeout, s.sendRecords)
 	prepare := s.join
 	if cfg.ReadOnly {
 		prepare = s.checkFormat
@@ -85,7 +86,8 @@ func (s *session) join(ctx context.Context) error {
 	// Until the subscription stands, a newcomer could not tell a flush from first use.
 	subscribing, attempted := context.WithTimeout(ctx, subscribeWait)
 	s.background.Go(func() { s.listen(s.open, attempted) })
-	s.background.Go(func() { timing.Repeat(s.open, s.sweep) })
+	s.background.Go(func() { timing.Repeat(s.open, s.sweeper(sweepScript, s.server.hash)) })
+	s.background.Go(func() { timing.Repeat(s.open, s.sweeper(sweepRecordsScript, s.server.recordsHash(), s.server.hash)) })
 	<-subscribing.Done()
 	return nil
 }
@@ -106,6 +108,7 @@ func (s *session) checkFormat(ctx context.Context) error {
 func (s *session) stopGoroutines() {
 	s.stop()
 	s.calls.Close()
+	s.records.Close()
 	s.background.Wait()
 }
 

@@ -1,5 +1,5 @@
 -- Deletes, from one page of the hash, what dead processes left behind.
--- Returns the next cursor, and how many fields were seen and deleted.
+-- Returns the next cursor, and how many fields other than marks were seen and deleted.
 
 local now = redis.call('TIME')[1] * 1000
 if redis.call('HGET', KEYS[1], 'format') ~= '1' then
@@ -14,7 +14,7 @@ local function overflowExpiry(field, value)
 end
 
 local page = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 200)
-local fields, deleted = page[2], 0
+local fields, seen, deleted = page[2], 0, 0
 for i = 1, #fields, 2 do
   local kind, last = string.sub(fields[i], 1, 2), nil
   if kind == 'k:' then
@@ -31,8 +31,11 @@ for i = 1, #fields, 2 do
   elseif kind == 'w:' then
     last = overflowExpiry(fields[i], fields[i + 1])
   end
+  if kind ~= 'm:' then
+    seen = seen + 1
+  end
   if last and last < now then
     deleted = deleted + redis.call('HDEL', KEYS[1], fields[i])
   end
 end
-return { page[1], #fields / 2, deleted }
+return { page[1], seen, deleted }

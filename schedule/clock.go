@@ -21,8 +21,8 @@ type run struct {
 
 	byNextTick jobHeap
 	lastRead   time.Time
-	newJobs    []*job // started, and not yet looked for in the store
-	isFinding  bool
+	due        []*job // that wait for a slot
+	slotsInUse int
 	err        error
 }
 
@@ -38,6 +38,23 @@ func (r *run) begin() error {
 		r.startLocked(j, now)
 	}
 	return nil
+}
+
+// startLocked puts a job in the heap, and has it look for ticks from before its start.
+func (r *run) startLocked(j *job, now time.Time) {
+	j.added, j.next, j.isDue = now, j.ticks.Times.Next(now), false
+	heap.Push(&r.byNextTick, j)
+	r.offerLocked(j)
+}
+
+// abort ends the run with err.
+func (r *run) abort(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ctx.Err() == nil {
+		r.err = err
+		r.stop()
+	}
 }
 
 func (r *run) end() error {
@@ -69,7 +86,7 @@ func (r *run) watchClock(done <-chan struct{}) {
 	}
 }
 
-// dispatch hands each job that is due its newest tick, and returns how long to sleep.
+// dispatch wakes each job that is due, and returns how long to sleep.
 func (r *run) dispatch() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -78,9 +95,8 @@ func (r *run) dispatch() time.Duration {
 	}
 	now := r.readClockLocked()
 	for j := r.byNextTick[0]; !j.next.After(now); j = r.byNextTick[0] {
-		tick, _ := newest(j.times, j.next.Add(-time.Nanosecond), now)
-		r.offerLocked(j, dueTick{tick: tick})
-		j.next = j.times.next(now)
+		r.offerLocked(j)
+		j.next = j.ticks.Times.Next(now)
 		heap.Fix(&r.byNextTick, 0)
 	}
 	return min(r.byNextTick[0].next.Sub(r.now()), longestSleep)
@@ -93,7 +109,7 @@ func (r *run) readClockLocked() time.Time {
 	now := r.now().Round(0) // without the monotonic reading, which hides steps
 	if now.Before(r.lastRead) {
 		for _, j := range r.byNextTick {
-			j.next = j.times.next(now)
+			j.next = j.ticks.Times.Next(now)
 		}
 		heap.Init(&r.byNextTick)
 	}

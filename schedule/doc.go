@@ -3,8 +3,6 @@
 // each tick, so runs of a job never overlap, and if the runner dies another
 // replica runs that tick.
 //
-// The edges: a crash between a job's end and the writing of its mark repeats
-// the tick; ticks that fall due during a long run or an outage are merged into
-// the newest; and a tick that falls while no replica is up is run only within
-// the time that [CatchUp] allows.
+// Every tick is either run or reported as missed: in the log, to the observer and in
+// [locker.Locker.Jobs]. The edge: a crash just after a job's end repeats its tick.
 package schedule

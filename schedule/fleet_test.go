@@ -153,19 +153,19 @@ func (r *replica) start() *replica {
 // A link is one replica's way to the store, which can be cut.
 type link struct {
 	locker.Store
-	cut atomic.Bool
+	cut, refusesRecords atomic.Bool
 }
 
 type linkSession struct {
 	locker.Session
-	cut *atomic.Bool
+	cut, refusesRecords *atomic.Bool
 }
 
 var errCut = errors.New("the link is cut")
 
 func (l *link) Open(ctx context.Context, cfg locker.SessionConfig) (locker.Session, error) {
 	session, err := l.Store.Open(ctx, cfg)
-	return linkSession{session, &l.cut}, err
+	return linkSession{session, &l.cut, &l.refusesRecords}, err
 }
 
 func (s linkSession) Try(ctx context.Context, c locker.Claim) (locker.Answer, error) {
@@ -201,4 +201,14 @@ func (s linkSession) List(ctx context.Context, prefix string) ([]locker.Entry, e
 		return nil, errCut
 	}
 	return s.Session.List(ctx, prefix)
+}
+
+func (s linkSession) SwapRecord(ctx context.Context, r locker.Record) (locker.Record, error) {
+	if s.cut.Load() {
+		return locker.Record{}, errCut
+	}
+	if s.refusesRecords.Load() {
+		return locker.Record{}, locker.ErrRefused
+	}
+	return s.Session.SwapRecord(ctx, r)
 }

@@ -3,13 +3,12 @@ package schedule
 import (
 	"time"
 
+	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/locker"
 )
 
-// defaultCatchUp is how far back a starting replica looks unless [CatchUp] says
-// otherwise. It keeps a tick from falling between a replica that stops and the
-// one that replaces it.
-const defaultCatchUp = 10 * time.Second
+// defaultCatchUp is how far back a replica looks unless [CatchUp] says otherwise.
+const defaultCatchUp = 24 * time.Hour
 
 // An Option configures [New].
 type Option func(*Scheduler)
@@ -19,16 +18,20 @@ type Option func(*Scheduler)
 func WithLocation(loc *time.Location) Option { return func(s *Scheduler) { s.loc = loc } }
 
 // A JobOption configures one job.
-type JobOption func(*job)
+type JobOption func(*ticks.Job)
 
-// CatchUp runs, when the job starts on this replica, the newest tick that was
-// missed within this time; none if the job has never run on any replica. The
-// default is 10 s, and zero turns it off.
-func CatchUp(within time.Duration) JobOption { return func(j *job) { j.catchUp = within } }
+// CatchUp sets how old a missed tick may be for a starting replica to run it, or with
+// [EveryTick] for any replica. The default is 24 hours, and zero turns it off. A tick
+// that was begun and not finished is run however old it is.
+func CatchUp(within time.Duration) JobOption { return func(j *ticks.Job) { j.CatchUp = within } }
+
+// EveryTick runs each tick that has been missed, oldest first. Without it they are
+// merged: the newest is run, and the others are reported as missed.
+func EveryTick() JobOption { return func(j *ticks.Job) { j.EveryTick = true } }
 
 // Locking sets the options with which the job's key is taken, such as
 // [locker.HoldAtMost]. A replica that gives up on a busy key, through
 // [locker.WaitAtMost] or [locker.SkipIfBusy], does not stand in for the runner.
 func Locking(opts ...locker.LockOption) JobOption {
-	return func(j *job) { j.locking = append(j.locking, opts...) }
+	return func(j *ticks.Job) { j.Locking = append(j.Locking, opts...) }
 }

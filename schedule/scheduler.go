@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/joblock/joblock/internal/ticks"
+	"github.com/joblock/joblock/internal/timetable"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -56,8 +58,9 @@ func (s *Scheduler) validate() error {
 // An error or panic of fn is logged and observed, and its tick counts as run,
 // unless the replica was stopping or had lost the key, or the error is a
 // [locker.ErrNotRun]: then the replicas try it in turn until the next tick.
+// A tick that is not run is reported as missed; see [locker.Locker.Jobs].
 func (s *Scheduler) Add(name, spec string, fn func(ctx context.Context, tick time.Time) error, opts ...JobOption) error {
-	if err := s.add(&job{name: name, fn: fn, catchUp: defaultCatchUp}, spec, opts); err != nil {
+	if err := s.add(&job{name: name, fn: fn, ticks: ticks.Job{Locks: s.locks, Key: name, CatchUp: defaultCatchUp}}, spec, opts); err != nil {
 		return fmt.Errorf("joblock: schedule %.200q: %w", name, err)
 	}
 	return nil
@@ -65,18 +68,18 @@ func (s *Scheduler) Add(name, spec string, fn func(ctx context.Context, tick tim
 
 func (s *Scheduler) add(j *job, spec string, opts []JobOption) (err error) {
 	for _, opt := range opts {
-		opt(j)
+		opt(&j.ticks)
 	}
-	if err := errors.Join(s.validate(), locker.Validate(j.name, j.locking...)); err != nil {
+	if err := errors.Join(s.validate(), locker.Validate(j.name, j.ticks.Locking...)); err != nil {
 		return err
 	}
 	switch {
 	case j.fn == nil:
 		return errors.New("the function is nil")
-	case j.catchUp < 0:
-		return fmt.Errorf("CatchUp(%v): the time must not be negative", j.catchUp)
+	case j.ticks.CatchUp < 0:
+		return fmt.Errorf("CatchUp(%v): the time must not be negative", j.ticks.CatchUp)
 	}
-	if j.times, j.loc, err = parse(spec, s.loc); err != nil {
+	if j.ticks.Times, err = timetable.Parse(spec, s.loc); err != nil {
 		return fmt.Errorf("spec %q: %w", spec, err)
 	}
 
@@ -124,7 +127,7 @@ func (s *Scheduler) Next(name string) (time.Time, bool) {
 	if j == nil {
 		return time.Time{}, false
 	}
-	return j.times.next(s.now()).In(j.loc), true
+	return j.ticks.Times.Next(s.now()).In(j.ticks.Times.Location), true
 }
 
 // Run runs the jobs until ctx ends, then cancels those in progress, waits for

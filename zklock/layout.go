@@ -20,12 +20,12 @@ const format = "1"
 
 // A layout is the persistent nodes under the root.
 type layout struct {
-	format, locks, marks string
-	acl                  []zk.ACL
+	format, locks, marks, jobs string
+	acl                        []zk.ACL
 }
 
 func newLayout(root string, authenticated bool) layout {
-	l := layout{format: root + "/format", locks: root + "/locks", marks: root + "/marks", acl: zk.WorldACL(zk.PermAll)}
+	l := layout{format: root + "/format", locks: root + "/locks", marks: root + "/marks", jobs: root + "/job-records", acl: zk.WorldACL(zk.PermAll)}
 	if authenticated {
 		l.acl = zk.AuthACL(zk.PermAll)
 	}
@@ -172,7 +172,7 @@ func (r record) encode() []byte {
 	if r.revoked {
 		state = "revoked"
 	}
-	if r.label != "" {
+	if r.label != "" && !r.revoked { // the first release would not see the revocation
 		state += ":" + escape(r.label)
 	}
 	return fmt.Appendf(nil, "%s %d %s", state, r.since, r.holder)

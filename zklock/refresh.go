@@ -130,8 +130,8 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 		case line.places[i].overflows():
 			n.reject(locker.Answer{Standing: locker.Paused, RetryAfter: 3 * deferFor})
 		case line.places[i].held:
-			// The node behind may have seen this one waiting, and be watching for it to enter.
-			isFollowed := i+1 < len(line.places) && line.places[i+1].limit > 1 && !strings.HasPrefix(line.places[i+1].name, w.cfg.ID)
+			// A node behind may have seen this one waiting, and be watching for it to enter.
+			isFollowed := slices.ContainsFunc(line.places[i+1:], func(p place) bool { return !strings.HasPrefix(p.name, w.cfg.ID) })
 			if isFollowed && n.limit > 1 && n.limit != locker.SharedLimit && (n.waiting || len(n.tries) > 0) {
 				mayBeWatched, n.admittedAt = true, time.Now()
 			}

@@ -20,9 +20,10 @@ type session struct {
 	layout layout
 	cfg    locker.SessionConfig
 
-	worker *batchWorker
-	calls  *batch.Batcher[op, locker.Answer]
-	marks  *batch.Batcher[markOp, time.Time]
+	worker  *batchWorker
+	calls   *batch.Batcher[op, locker.Answer]
+	marks   *batch.Batcher[markOp, time.Time]
+	records *batch.Batcher[locker.Record, locker.Record]
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -48,6 +49,7 @@ func openSession(ctx context.Context, store *Store, addrs []string, root string,
 	s.worker = newBatchWorker(s)
 	s.calls = batch.New(cfg.Timeout, s.worker.send)
 	s.marks = batch.New(cfg.Timeout, s.sendMarks)
+	s.records = batch.New(cfg.Timeout, s.sendRecords)
 	life, stop := context.WithCancel(context.Background())
 	s.stop = stop
 
@@ -168,6 +170,7 @@ func (s *session) Close() error {
 	}
 	s.calls.Close()
 	s.marks.Close()
+	s.records.Close()
 	s.worker.deferredTimer.Stop()
 	s.background.Wait()
 	return nil

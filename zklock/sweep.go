@@ -28,6 +28,7 @@ func (s *session) sweep(ctx context.Context) (pause time.Duration) {
 			break
 		}
 	}
+	s.sweepRecords(ctx, z)
 	return sweepEvery
 }
 

@@ -27,10 +27,11 @@ type job struct {
 	args        []string
 	options     []locker.LockOption
 	waitUntil   time.Time // zero to wait for ever
-	tick        time.Time // zero without --every
+	period      *period   // nil without --every or --cron
 	hold        time.Duration
 	skip, quiet bool
 	alone       bool // it has no limit above 1
+	mayWait     bool
 }
 
 func (j *job) note(format string, args ...any) {
@@ -74,24 +75,24 @@ func (j *job) run(ctx context.Context, c *connection) error {
 		started, result, lost = true, j.outcome(exit, err), lease.Err()
 		return result
 	}
-	if !j.waitUntil.IsZero() {
-		j.options = append(j.options, locker.WaitAtMost(max(time.Until(j.waitUntil), 0)))
-	}
 	var err error
-	if j.tick.IsZero() {
-		err = c.Do(ctx, j.key, body, j.options...)
+	if j.period == nil {
+		err = c.Do(ctx, j.key, body, j.lockOptions()...)
 	} else {
-		_, err = c.Once(ctx, j.key, j.tick, body, j.options...)
+		err = j.once(ctx, c, body)
 	}
 	endWait()
 
 	switch {
+	case errors.Is(err, errRunElsewhere):
+		j.note("%s is still being run for the period from %s, which has ended", shown(j.key), timestamp(j.period.tick))
+		return nil
 	case !started && ctx.Err() != nil:
 		return context.Cause(ctx)
 	case !started && errors.Is(err, locker.ErrBusy):
 		return j.busy(ctx, c)
 	case !started && err == nil:
-		j.note("%s has already run for the period from %s", shown(j.key), timestamp(j.tick))
+		j.note("%s has already run for the period from %s", shown(j.key), timestamp(j.period.tick))
 		return nil
 	case lost != nil && result != nil && !errors.Is(result, locker.ErrLost):
 		return lockFailure(fmt.Errorf("stopped the command: %w", lost))
@@ -99,6 +100,13 @@ func (j *job) run(ctx context.Context, c *connection) error {
 		return result
 	}
 	return lockFailure(err)
+}
+
+func (j *job) lockOptions() []locker.LockOption {
+	if j.waitUntil.IsZero() {
+		return j.options
+	}
+	return append(slices.Clip(j.options), locker.WaitAtMost(max(time.Until(j.waitUntil), 0)))
 }
 
 func (j *job) command(c *connection, lease *locker.Lease) group.Command {
@@ -109,8 +117,8 @@ func (j *job) command(c *connection, lease *locker.Lease) group.Command {
 	})
 	env = append(env, "JOBLOCK_KEY="+j.key, "JOBLOCK_FENCE="+strconv.FormatInt(lease.Fence(), 10))
 	env = append(env, heldVariable+"="+strings.Join(append(outerLeases(), leaseName(j.key, lease.Fence())), " "))
-	if !j.tick.IsZero() {
-		env = append(env, "JOBLOCK_TICK="+timestamp(j.tick))
+	if j.period != nil {
+		env = append(env, "JOBLOCK_TICK="+timestamp(j.period.tick))
 	}
 	// The time limit is not HoldAtMost: a lease that has ended is not told if the
 	// store is then lost, and the command's grace would have to be short.

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 )
 
-func printJSON[Row jsonLease | jsonBacklog](w io.Writer, rows []Row) error {
+func printJSON[Row jsonLease | jsonBacklog | jsonJob](w io.Writer, rows []Row) error {
 	text, err := json.Marshal(rows)
 	if err != nil {
 		return err

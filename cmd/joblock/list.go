@@ -61,12 +61,7 @@ func writeTable(w io.Writer, leases []locker.Info) error {
 		if l.Limit == locker.SharedLimit {
 			limit = "shared"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%d\t%s", shown(l.Key), shown(l.Holder), timestamp(l.Since), l.Fence, limit, l.Waiting, state)
-		label := "-"
-		if l.Label != "" {
-			label = shown(l.Label)
-		}
-		fmt.Fprintf(table, "\t%s\n", label)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%d\t%s\t%s\n", shown(l.Key), shown(l.Holder), timestamp(l.Since), l.Fence, limit, l.Waiting, state, shownOrDash(l.Label))
 	}
 	return table.Flush()
 }

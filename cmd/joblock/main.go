@@ -1,6 +1,6 @@
 // Joblock runs a command on one host of a fleet at a time, and shows and ends
 // the leases in a store. A command is killed before its key can go to another,
-// unless it leaves its process group or its whole host is frozen.
+// unless its whole host is frozen.
 //
 // Run "joblock help" for its commands.
 package main
@@ -70,7 +70,7 @@ Exit status: 64 usage, 69 the store is broken, 75 busy, 76 the lease was lost.`,
 	// The variable is not the flag's default, which help would print.
 	root.PersistentFlags().StringVar(&s.url, "store", "", "the store's `URL` (default $JOBLOCK_STORE)")
 	s.flag = root.PersistentFlags().Lookup("store")
-	root.AddCommand(newRun(&s), newList(&s), newBacklog(&s), newRevoke(&s), newCheck(&s))
+	root.AddCommand(newRun(&s), newList(&s), newJobs(&s), newBacklog(&s), newRevoke(&s), newCheck(&s))
 	return root
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/joblock/joblock/cmd/joblock/internal/group"
+	"github.com/joblock/joblock/internal/timetable"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -27,7 +27,7 @@ type runFlags struct {
 	noWait, skip, quiet, shared bool
 	wait, hold, every, ttl      time.Duration
 	limit                       int
-	holder                      string
+	holder, cron                string
 }
 
 func newRun(s *store) *cobra.Command {
@@ -37,7 +37,7 @@ func newRun(s *store) *cobra.Command {
 		Short: "Run a command while holding a key",
 		Long: `Wait for KEY, run COMMAND, and free the key when the command's whole process
 group has ended. The command gets the standard streams, signals, and the
-variables JOBLOCK_KEY, JOBLOCK_FENCE and, with --every, JOBLOCK_TICK.
+variables JOBLOCK_KEY, JOBLOCK_FENCE and, with --every or --cron, JOBLOCK_TICK.
 
 If the lease ends, the group gets SIGTERM, and SIGKILL before anyone else can
 enter. If joblock is killed, so is the group.
@@ -50,7 +50,7 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
   joblock run --limit 3 --wait 5m backups -- ./backup
 
   # in the crontab of every host: one run an hour in all
-  0 * * * * joblock run --quiet --every 1h report -- /opt/report`,
+  0 * * * * joblock run --quiet --cron '0 * * * *' report -- /opt/report`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
 				return usageError(cmd, runSyntax)
@@ -84,6 +84,7 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
 	flags.IntVar(&f.limit, "limit", 1, "let up to `n` hold the key at once")
 	flags.BoolVar(&f.shared, "shared", false, "hold the key with any number of other --shared runs, but never beside one without it")
 	flags.Var((*duration)(&f.every), "every", "run once per period of this length, on whichever host is first")
+	flags.StringVar(&f.cron, "cron", "", "run once per tick of this crontab `spec`, on whichever host is first")
 	flags.Var((*duration)(&f.hold), "hold-at-most", "stop the command after this long, and exit with 124")
 	flags.Var((*duration)(&f.ttl), "ttl", "the lease time: how long a dead host keeps the key")
 	flags.StringVar(&f.holder, "holder", "", "the `name` that others see (default host:pid)")
@@ -99,12 +100,14 @@ func (f *runFlags) problem(given func(flag string) bool) string {
 		return "--no-wait and --wait contradict each other"
 	case f.limit < 1 || f.limit > locker.MaxLimit:
 		return fmt.Sprintf("--limit must be from 1 to %d", locker.MaxLimit)
-	case given("every") && (f.every < time.Second || f.every > 366*24*time.Hour):
-		return "--every must be from 1s to 366d"
+	case given("every") && (f.every < time.Second || f.every > 366*24*time.Hour || f.every%time.Millisecond != 0):
+		return "--every must be from 1s to 366d, in whole milliseconds"
+	case given("every") && given("cron"):
+		return "--every and --cron contradict each other"
 	case f.shared && given("limit"):
 		return "--shared and --limit contradict each other"
-	case given("every") && (f.limit > 1 || f.shared):
-		return "--every runs on one host, so it takes no --limit or --shared"
+	case (given("every") || given("cron")) && (f.limit > 1 || f.shared):
+		return "--every or --cron runs on one host, so it takes no --limit or --shared"
 	case given("hold-at-most") && f.hold == 0:
 		return "--hold-at-most must be above zero"
 	case f.ttl < locker.MinTTL || f.ttl > locker.MaxTTL:
@@ -131,7 +134,17 @@ func (f *runFlags) newJob(cmd *cobra.Command, key string, command []string) (*jo
 		j.waitUntil = time.Now().Add(f.wait)
 	}
 	if f.every > 0 {
-		j.tick = tickAt(time.Now(), f.every)
+		j.period = periodAt(time.Now(), timetable.Every(f.every))
+	} else if cmd.Flags().Changed("cron") {
+		spec, err := timetable.Parse(f.cron, time.Local) // as cron reads it
+		if err != nil {
+			return nil, fmt.Errorf("--cron: %w", err)
+		}
+		j.period = periodAt(time.Now(), spec)
+	}
+	j.mayWait = j.waitUntil.IsZero() || f.wait > 0
+	if j.period != nil && (j.waitUntil.IsZero() || j.waitUntil.After(j.period.end)) { // or cron would pile up runs behind one that hangs
+		j.waitUntil = j.period.end
 	}
 	if err := locker.Validate(key, j.options...); err != nil {
 		return nil, err
@@ -158,12 +171,12 @@ func (f *runFlags) connect(ctx context.Context, s *store, j *job) (*connection, 
 	if f.quiet {
 		opts = append(opts, locker.WithLogger(slog.New(slog.DiscardHandler)))
 	}
-	if j.waitUntil.IsZero() || f.wait > 0 {
+	if j.mayWait {
 		opts = append(opts, locker.WaitForStore())
 	}
-	if longest := cmp.Or(f.wait, f.every); longest > 0 { // or cron would pile up runs on a store that is gone
+	if !j.waitUntil.IsZero() && j.mayWait {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(longest, leastWaitForStore))
+		ctx, cancel = context.WithTimeout(ctx, max(time.Until(j.waitUntil), leastWaitForStore))
 		defer cancel()
 	}
 	return s.connect(ctx, opts...)

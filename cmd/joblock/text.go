@@ -23,6 +23,20 @@ func shown(s string) string {
 	return s
 }
 
+func shownOrDash(s string) string {
+	if s == "" {
+		return "-"
+	}
+	return shown(s)
+}
+
+func timeOrDash(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return timestamp(t)
+}
+
 // oneLine escapes what a terminal would act on. Errors quote servers' text.
 func oneLine(s string) string {
 	return escapeUnprintable(strings.ReplaceAll(s, "\n", "; "), func(r rune) string {

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -11,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/joblock/joblock/internal/timing"
 
 	"github.com/joblock/joblock/internal/storeurl"
 )
@@ -105,18 +106,14 @@ func (*helpFlag) IsBoolFlag() bool { return true }
 type duration time.Duration
 
 func (d *duration) Set(s string) error {
-	scale := int64(1)
-	number, inDays := strings.CutSuffix(s, "d")
-	if _, err := strconv.ParseFloat(number, 64); err == nil && inDays {
-		s, scale = number+"h", 24
-	} else if err == nil {
+	if _, err := strconv.ParseFloat(s, 64); err == nil {
 		s += "s"
 	}
-	parsed, err := time.ParseDuration(s)
-	if err != nil || parsed < 0 || int64(parsed) > math.MaxInt64/scale {
+	parsed, err := timing.ParseDuration(s)
+	if err != nil || parsed < 0 {
 		return errors.New("not a duration")
 	}
-	*d = duration(int64(parsed) * scale)
+	*d = duration(parsed)
 	return nil
 }
 

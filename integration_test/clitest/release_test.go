@@ -1,9 +1,6 @@
 package clitest
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -12,33 +9,20 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/joblock/joblock/integration_test/setups"
 )
 
-// firstRelease is the commit that stores format 1.
-const firstRelease = "a719fb8"
-
-// buildFirstRelease needs the repository's history.
-var buildFirstRelease = sync.OnceValues(func() (string, error) {
-	dir := filepath.Join(filepath.Dir(program), "first-release")
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return "", err
-	}
-	for _, command := range [][]string{
-		{"git", "-C", "../..", "archive", "-o", filepath.Join(dir, "source.tar"), firstRelease},
-		{"tar", "-C", dir, "-xf", filepath.Join(dir, "source.tar")},
-		{"go", "build", "-C", dir, "-buildvcs=false", "./cmd/joblock"},
-	} {
-		if out, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
-			return "", fmt.Errorf("%v: %w\n%s", command, err, out)
-		}
-	}
-	return filepath.Join(dir, "joblock"), nil
-})
+var firstRelease struct {
+	sync.Once
+	program string
+}
 
 func (f *fleet) startFirstRelease(args ...string) *process {
-	old, err := buildFirstRelease()
-	require.NoError(f.t, err)
-	return f.startCommand(f.command(old, args...))
+	firstRelease.Do(func() {
+		firstRelease.program = setups.BuildFirstRelease(f.t, filepath.Join(filepath.Dir(program), "first-release"), "cmd/joblock")
+	})
+	return f.startCommand(f.command(firstRelease.program, args...))
 }
 
 // The line is long enough for this release to keep part of it where the first cannot see.

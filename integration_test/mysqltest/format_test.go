@@ -94,10 +94,10 @@ func TestModelsDocsAndMigrateDescribeTheSameTables(t *testing.T) {
 	migrated := newFixture(t)
 	require.NoError(t, gormlock.Migrate(migrated.gorm()))
 	want := migrated.layout()
-	require.Len(t, want, 13+4)
+	require.Len(t, want, 17+6)
 
 	models := newFixtureOn(t, shared)
-	require.NoError(t, models.gorm().AutoMigrate(&gormlock.Claim{}, &gormlock.Mark{}, &gormlock.Fence{}))
+	require.NoError(t, models.gorm().AutoMigrate(&gormlock.Claim{}, &gormlock.Mark{}, &gormlock.Job{}, &gormlock.Fence{}))
 	assert.Equal(t, want, models.layout(), "the models")
 
 	page, err := os.ReadFile("../../docs/mysql.md")
@@ -109,6 +109,9 @@ func TestModelsDocsAndMigrateDescribeTheSameTables(t *testing.T) {
 		s := newFixtureOn(t, shared)
 		for _, statement := range statements {
 			s.exec(statement)
+		}
+		if name == "format 1" { // which lacks the table of jobs
+			s.open()
 		}
 		assert.Equal(t, want, s.layout(), name)
 	}

@@ -179,7 +179,7 @@ func TestReplicasMayMigrateAtOnce(t *testing.T) {
 		wg.Go(func() { assert.NoError(t, gormlock.Migrate(db, gormlock.WithTable("locks"))) })
 	}
 	wg.Wait()
-	assert.ElementsMatch(t, []string{"locks", "locks_marks", "joblock_fences"}, s.tables())
+	assert.ElementsMatch(t, []string{"locks", "locks_marks", "locks_jobs", "joblock_fences"}, s.tables())
 	assert.Zero(t, s.poolOf(db).Stats().InUse)
 }
 

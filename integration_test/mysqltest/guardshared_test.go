@@ -1,6 +1,7 @@
 package mysqltest
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -62,4 +63,20 @@ func TestSharedTransactionWaitsForAnExclusiveOneAndSeesItsWrites(t *testing.T) {
 
 	s.exec("DELETE FROM joblock_fences")
 	assert.NoError(t, guard(db, lease))
+}
+
+func TestSharedGuardsOnManyNewKeysAddOneConnection(t *testing.T) {
+	s := newFixture(t)
+	l, user := s.open(), s.user()
+	s.grant(user, "ALL", "*")
+	s.admin("ALTER USER ?@'%' WITH MAX_USER_CONNECTIONS 12", user.User) // one spare, for a connection that is closing
+	db := s.connect(user)
+	s.poolOf(db).SetMaxOpenConns(10)
+	s.poolOf(db).SetMaxIdleConns(10)
+	s.forKeys(100, func(_ locker.ClaimID, key string) error {
+		return l.Do(s.ctx, key, func(ctx context.Context) error {
+			lease, _ := locker.FromContext(ctx)
+			return guard(db, lease)
+		}, locker.Shared())
+	})
 }

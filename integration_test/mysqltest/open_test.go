@@ -68,7 +68,7 @@ func TestTenReplicasOpenAnEmptyDatabaseAtOnce(t *testing.T) {
 	}
 	wg.Wait()
 	require.False(t, t.Failed())
-	assert.ElementsMatch(t, []string{"joblock", "joblock_marks", "joblock_fences"}, s.tables())
+	assert.ElementsMatch(t, []string{"joblock", "joblock_marks", "joblock_jobs", "joblock_fences"}, s.tables())
 	s.requireWorks(lockers[0], lockers[9], "key")
 }
 
@@ -78,7 +78,7 @@ func TestTableNamesStayNames(t *testing.T) {
 			s := newFixture(t)
 			store := gormlock.New(s.gorm(), gormlock.WithTable(table))
 			s.requireWorks(s.openStore(store, locker.WithTTL(longTTL)), s.openStore(store, locker.WithTTL(longTTL)), "key")
-			assert.ElementsMatch(t, []string{table, table + "_marks", "joblock_fences"}, s.tables())
+			assert.ElementsMatch(t, []string{table, table + "_marks", table + "_jobs", "joblock_fences"}, s.tables())
 		})
 	}
 }

@@ -68,6 +68,13 @@ func TestLeastRightsSuffice(t *testing.T) {
 	_, err := a.Check(s.ctx)
 	assert.NoError(t, err)
 
+	_, err = a.Jobs(s.ctx, "")
+	assert.ErrorIs(t, err, locker.ErrRefused)
+	assert.ErrorContains(t, err, "SELECT, INSERT, UPDATE and DELETE on `joblock_jobs`; to create it, run: CREATE TABLE")
+	s.grant(user, "SELECT, INSERT, UPDATE, DELETE", "joblock_jobs")
+	_, err = a.Jobs(s.ctx, "")
+	assert.NoError(t, err)
+
 	s.grant(user, "SELECT, INSERT, UPDATE", "joblock_fences")
 	assert.NoError(t, gormlock.Migrate(db), "the tables exist")
 	lease := s.lock(a, "key")

@@ -197,3 +197,12 @@ func TestBacklogIsGaugedByQueue(t *testing.T) {
 		"backlog_tasks mail": 0, "backlog_age_seconds mail": 0, "backlog_halted mail": 0,
 	})
 }
+
+func TestMissedTicksAreCountedFromZero(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := observe(t)
+		assert.Contains(t, o.scrape(t), "ticks_missed_total")
+		o.Observe(t.Context(), locker.Event{Kind: locker.EventMissed, Key: "k", Missed: 3})
+		assert.Subset(t, o.scrape(t), map[string]float64{"ticks_missed_total": 3})
+	})
+}

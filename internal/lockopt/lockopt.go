@@ -4,8 +4,12 @@ package lockopt
 
 import (
 	"context"
+	"errors"
 	"time"
 )
+
+// ErrTickSkipped from the function that is given to Once says that it did not run the job after all.
+var ErrTickSkipped = errors.New("joblock: the tick was skipped")
 
 // Settings are the result of applying lock options.
 type Settings struct {

@@ -1,8 +1,11 @@
-// Package timing has the waits that a context can end.
+// Package timing has the waits that a context can end, and reads durations.
 package timing
 
 import (
 	"context"
+	"fmt"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -25,4 +28,18 @@ func Repeat(ctx context.Context, step func(context.Context) (pause time.Duration
 			return
 		}
 	}
+}
+
+// ParseDuration is [time.ParseDuration], and also takes days at the start, as in "3d" or "1d12h".
+func ParseDuration(text string) (time.Duration, error) {
+	days, rest, hasDays := strings.Cut(text, "d")
+	if _, err := strconv.ParseFloat(days, 64); !hasDays || err != nil {
+		return time.ParseDuration(text)
+	}
+	// Spelt out, the sum is checked for overflow.
+	d, err := time.ParseDuration(days + "h" + strings.Repeat(strings.TrimLeft(days, "+-")+"h", 23) + rest)
+	if err != nil {
+		return 0, fmt.Errorf("invalid duration %q", text)
+	}
+	return d, nil
 }

@@ -2,6 +2,8 @@
 // turn. One event then wakes about one waiter, however long the line is.
 package wakeup
 
+import "github.com/joblock/joblock/locker"
+
 // An Event is what a waiter cannot enter without.
 type Event int
 
@@ -10,7 +12,7 @@ const (
 	Leaves Event = iota
 	// Enters is one waiter becoming a holder, or leaving.
 	Enters
-	// AnyLeaves is any of the claims ahead leaving. All of them are holders.
+	// AnyLeaves is any of the claims ahead leaving.
 	AnyLeaves
 )
 
@@ -26,8 +28,10 @@ func Choose[C any](limit int, ahead []C, describe func(C) (limit int, held bool)
 			return Leaves, i
 		}
 	}
-	if _, held := describe(ahead[nearest]); !held {
-		return Enters, nearest
+	for i := nearest; i >= 0; i-- { // a shared waiter enters with the one ahead of it, so it need not say so
+		if limit, held := describe(ahead[i]); !held && limit != locker.SharedLimit {
+			return Enters, i
+		}
 	}
 	return AnyLeaves, nearest
 }

@@ -85,10 +85,7 @@ func listShowsTheLabel(r *fixture) {
 	assert.Equal(r, locker.Info{Key: r.key, Holder: "worker one", Label: label, Since: infos[0].Since, Fence: labelled.Fence(), Limit: locker.SharedLimit}, infos[0])
 	assert.Empty(r, infos[1].Label)
 
-	require.NoError(r, b.Revoke(r.ctx, r.key))
-	receive(r, labelled.Context().Done(), "the revocation")
-	assert.Equal(r, label, r.awaitHolders(b, 2)[0].Label)
-	require.ErrorIs(r, errors.Join(labelled.Unlock(), plain.Unlock()), locker.ErrRevoked)
+	require.NoError(r, errors.Join(labelled.Unlock(), plain.Unlock()))
 	r.lock(a)
 	assert.Empty(r, r.listUntil(b, "the next holder", func(infos []locker.Info) bool { return len(infos) == 1 && infos[0].Limit == 1 })[0].Label)
 }

@@ -61,6 +61,8 @@ var properties = []struct {
 	{"ReleaseFreesOnlyItsOwnClaim", releaseFreesOnlyItsOwnClaim},
 	{"RenewNeverRevivesAClaim", renewNeverRevivesAClaim},
 	{"MarkOnlyRises", markOnlyRises},
+	{"RecordIsReplacedOnlyByItsNextVersion", recordIsReplacedOnlyByItsNextVersion},
+	{"RecordThatHasRunOutIsSweptWithItsOldMark", recordThatHasRunOutIsSweptWithItsOldMark},
 }
 
 // Run checks every property, each in a parallel subtest, and returns when all

@@ -16,10 +16,11 @@ import (
 // A Store holds locks in memory. Open a Locker on it for each replica that a
 // test pretends to have.
 type Store struct {
-	mu    sync.Mutex
-	fence int64
-	lines map[string][]*claim
-	marks map[string]time.Time
+	mu      sync.Mutex
+	fence   int64
+	lines   map[string][]*claim
+	marks   map[string]time.Time
+	records map[string]locker.Record
 }
 
 type claim struct {
@@ -31,7 +32,7 @@ type claim struct {
 
 // New returns an empty Store.
 func New() *Store {
-	return &Store{lines: map[string][]*claim{}, marks: map[string]time.Time{}}
+	return &Store{lines: map[string][]*claim{}, marks: map[string]time.Time{}, records: map[string]locker.Record{}}
 }
 
 // Kind returns "memory".
@@ -39,7 +40,23 @@ func (s *Store) Kind() string { return "memory" }
 
 // Open is for [locker.Open] to call.
 func (s *Store) Open(_ context.Context, cfg locker.SessionConfig) (locker.Session, error) {
+	if !cfg.ReadOnly {
+		s.sweepRecords()
+	}
 	return &session{store: s, cfg: cfg}, nil
+}
+
+func (s *Store) sweepRecords() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, r := range s.records {
+		if time.Now().After(r.KeepUntil) {
+			delete(s.records, key)
+			if time.Since(s.marks[key]) > locker.RecordLife {
+				delete(s.marks, key)
+			}
+		}
+	}
 }
 
 // updateLocked puts a key's line in place, less the claims that have run out, and
@@ -137,6 +154,26 @@ func (s *session) Mark(_ context.Context, key string, raiseTo time.Time) (mark, 
 		s.store.marks[key] = raiseTo
 	}
 	return s.store.marks[key], time.Now(), nil
+}
+
+func (s *session) SwapRecord(_ context.Context, r locker.Record) (locker.Record, error) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if stored, exists := s.store.records[r.Key]; r.Version > 0 && (!exists || stored.Version+1 == r.Version) {
+		s.store.records[r.Key] = r
+	}
+	return s.store.records[r.Key], nil
+}
+
+func (s *session) Records(_ context.Context, prefix string) (records []locker.Record, err error) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	for key, r := range s.store.records {
+		if strings.HasPrefix(key, prefix) {
+			records = append(records, r)
+		}
+	}
+	return records, nil
 }
 
 func (s *session) List(_ context.Context, prefix string) ([]locker.Entry, error) {

@@ -14,11 +14,11 @@ import (
 var seconds = []float64{.001, .005, .025, .1, .25, 1, 2.5, 10, 30, 60, 300, 900, 3600, 14400}
 
 type instruments struct {
-	waiting, held                     metric.Int64UpDownCounter
-	waitTime, holdTime, jobTime       metric.Float64Histogram
-	skips, losses, ticks, storeErrors metric.Int64Counter
-	lastTick, backlog, halted         metric.Int64Gauge
-	backlogAge                        metric.Float64Gauge
+	waiting, held                             metric.Int64UpDownCounter
+	waitTime, holdTime, jobTime               metric.Float64Histogram
+	skips, losses, ticks, missed, storeErrors metric.Int64Counter
+	lastTick, backlog, halted                 metric.Int64Gauge
+	backlogAge                                metric.Float64Gauge
 }
 
 func newInstruments(m metric.Meter) (instruments, error) {
@@ -54,6 +54,7 @@ func newInstruments(m metric.Meter) (instruments, error) {
 		skips:       count("joblock.skips", "{job}", "Jobs skipped because their key was busy."),
 		losses:      count("joblock.losses", "{lease}", "Leases that ended before their holder unlocked."),
 		ticks:       count("joblock.ticks", "{tick}", "Calls of Once."),
+		missed:      count("joblock.ticks.missed", "{tick}", "Ticks of scheduled jobs that were not run."),
 		storeErrors: count("joblock.store.errors", "{error}", "Failed calls to the store."),
 		lastTick:    gauge("joblock.tick.last", "s", "Unix time of the tick that this process last ran without error."),
 		backlog:     gauge("joblock.backlog.tasks", "{task}", "Tasks of an asynq queue that wait for a key or for their turn."),
@@ -67,6 +68,7 @@ func newInstruments(m metric.Meter) (instruments, error) {
 // fault in a series that is born at 1.
 func (in *instruments) startAlarmsAtZero(ctx context.Context) {
 	in.storeErrors.Add(ctx, 0)
+	in.missed.Add(ctx, 0)
 	for _, cause := range []string{expired, revoked, heldTooLong} {
 		in.losses.Add(ctx, 0, metric.WithAttributes(causeKey.String(cause)))
 	}
@@ -101,6 +103,8 @@ func (in *instruments) measure(ctx context.Context, e locker.Event, job []attrib
 		if e.Ran && e.Err == nil {
 			in.lastTick.Record(ctx, e.Tick.Unix(), plain)
 		}
+	case locker.EventMissed:
+		in.missed.Add(ctx, e.Missed)
 	case locker.EventStoreError:
 		in.storeErrors.Add(ctx, 1)
 	case locker.EventBacklog:

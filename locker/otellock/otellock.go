@@ -12,6 +12,7 @@
 //	joblock.skips
 //	joblock.losses         by cause: expired, revoked, held_too_long
 //	joblock.ticks          by outcome: ran, failed, not_run, error
+//	joblock.ticks.missed   ticks of scheduled jobs that were not run
 //	joblock.tick.last      the Unix time of the tick that this process last ran without error
 //	joblock.store.errors
 //
@@ -65,8 +66,8 @@ func WithTracerProvider(p trace.TracerProvider) Option { return func(c *config) 
 // WithJobName gives metrics the attribute joblock.job, whose value is name(key).
 // Each value makes new time series, so name must have few results. It must give
 // the same one for a key every time, and be quick and safe for concurrent use.
-// An empty result leaves the attribute out. The counts of losses and store
-// errors never have it, so that they can start at zero.
+// An empty result leaves the attribute out. The counts of losses, missed
+// ticks and store errors never have it, so that they can start at zero.
 func WithJobName(name func(key string) string) Option { return func(c *config) { c.jobName = name } }
 
 // New returns an Observer for [locker.WithObserver].

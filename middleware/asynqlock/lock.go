@@ -21,6 +21,7 @@ type lock struct {
 	locker    *locker.Locker
 	key       string
 	laterKeys []string // that PerKeys takes after it
+	isLater   bool     // PerKeys has taken another before it
 	lockopt.Settings
 	collapseType string // the task's type under Collapse, and otherwise empty
 }
@@ -55,7 +56,7 @@ func (k lock) underLaterKeys(job func(context.Context) error) func(context.Conte
 	if len(k.laterKeys) == 0 {
 		return job
 	}
-	k.key, k.laterKeys = k.laterKeys[0], k.laterKeys[1:]
+	k.key, k.laterKeys, k.isLater = k.laterKeys[0], k.laterKeys[1:], true
 	return func(ctx context.Context) error { return k.run(ctx, job) }
 }
 

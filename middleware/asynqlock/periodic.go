@@ -2,6 +2,7 @@ package asynqlock
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/schedule"
 )
@@ -25,8 +27,9 @@ type PeriodicTaskManager struct {
 	interval  time.Duration
 	syncing   sync.WaitGroup
 
-	mu      sync.Mutex        // held through Start and through each sync
-	digests map[string]string // of the registered entries, by ID
+	mu       sync.Mutex        // held through Start and through each sync
+	digests  map[string]string // of the registered entries, by ID
+	refusals []refusal         // of the sync that is under way
 }
 
 // NewPeriodicTaskManager is [asynq.NewPeriodicTaskManager] with the locks in l.
@@ -56,7 +59,8 @@ func NewPeriodicTaskManager(l *locker.Locker, opts asynq.PeriodicTaskManagerOpts
 
 // Start reads the provider, starts the scheduler and returns. If the provider
 // fails or gives an incomplete config, nothing is started and Start may be
-// called again. A config that cannot be registered is logged and left out.
+// called again. A config that cannot be registered is left out, logged, and shown
+// by [locker.Locker.Jobs].
 func (m *PeriodicTaskManager) Start() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -102,6 +106,7 @@ func (m *PeriodicTaskManager) keepInSync() {
 
 // syncLocked changes nothing if it returns an error.
 func (m *PeriodicTaskManager) syncLocked() error {
+	defer m.showRefusals()
 	entries, err := m.read()
 	if err != nil {
 		return err
@@ -109,7 +114,7 @@ func (m *PeriodicTaskManager) syncLocked() error {
 	type version struct{ id, digest string }
 	unregistered := map[version]bool{}
 	for _, e := range entries {
-		unregistered[version{e.id, e.digest()}] = true
+		unregistered[version{e.id, e.version}] = true
 	}
 	log := m.scheduler.log
 	for id, digest := range m.digests {
@@ -122,12 +127,12 @@ func (m *PeriodicTaskManager) syncLocked() error {
 		log.printf(asynq.InfoLevel, "Unregistered periodic task: entryID=%q", id)
 	}
 	for _, e := range entries {
-		digest := e.digest()
+		digest := e.version
 		if !unregistered[version{e.id, digest}] {
 			continue
 		}
 		if err := m.scheduler.add(e); err != nil {
-			m.logRefusal(e.spec, e.task, err)
+			m.refuse(e.spec, e.task, err)
 			continue
 		}
 		m.digests[e.id] = digest
@@ -147,7 +152,7 @@ func (m *PeriodicTaskManager) read() ([]*entry, error) {
 			return nil, fmt.Errorf("GetConfigs: config %d is nil, or lacks its Task or Cronspec", i)
 		}
 		if e, err := newEntry(c.Cronspec, c.Task, c.Opts); err != nil {
-			m.logRefusal(c.Cronspec, c.Task, err)
+			m.refuse(c.Cronspec, c.Task, err)
 		} else {
 			entries = append(entries, e)
 		}
@@ -155,6 +160,26 @@ func (m *PeriodicTaskManager) read() ([]*entry, error) {
 	return entries, nil
 }
 
-func (m *PeriodicTaskManager) logRefusal(spec string, task *asynq.Task, err error) {
+// A refusal is a provider's config that could not be registered.
+type refusal struct {
+	spec, taskType, key string
+	cause               error
+}
+
+func (m *PeriodicTaskManager) refuse(spec string, task *asynq.Task, err error) {
 	m.scheduler.log.printf(asynq.ErrorLevel, "Could not register periodic task: cronspec=%q task=%q: %v", spec, task.Type(), err)
+	key := fmt.Sprintf("%s%.200s:%s:refused", entryKeyPrefix, task.Type(), shortHash("%q %x", spec, task.Payload()))
+	m.refusals = append(m.refusals, refusal{spec: spec, taskType: task.Type(), key: key, cause: err})
+}
+
+// showRefusals has them listed until a sync has gone by without them.
+func (m *PeriodicTaskManager) showRefusals() {
+	ctx, cancel := context.WithTimeout(m.scheduler.life, m.scheduler.locks.TTL())
+	defer cancel()
+	for _, r := range m.refusals {
+		if ticks.Refuse(ctx, m.scheduler.locks, r.key, r.spec, r.taskType, r.cause, 2*m.interval+time.Second) != nil {
+			break // the Locker logs a store that fails, and the next sync tries again
+		}
+	}
+	m.refusals = nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -13,17 +14,16 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/locker"
+	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
 	"github.com/joblock/joblock/schedule"
 )
 
 // A Scheduler stands in for [asynq.Scheduler], and enqueues each tick once
-// however many replicas run it. An enqueue that fails is tried again until the
-// entry's next tick. It is safe for concurrent use.
-//
-// After a lost reply or a crash, a tick is enqueued twice if its first task has
-// already run and been deleted; [asynq.Retention] prevents that. Entries are
-// not published to asynq's inspector, so HeartbeatInterval has nothing to time.
+// however many replicas run it, and whatever reply is lost or process dies. An enqueue
+// that fails is tried again until the entry's next tick. Ticks that are not enqueued
+// are reported as package schedule reports them. It is safe for concurrent use.
 type Scheduler struct {
 	opts      asynq.SchedulerOpts
 	each      []schedule.JobOption
@@ -31,7 +31,9 @@ type Scheduler struct {
 	jobs      *schedule.Scheduler
 	redis     redis.UniversalClient
 	ownsRedis bool
-	client    *asynq.Client
+	locks     *locker.Locker
+	database  database
+	producer  *broker.TickProducer
 	inspector *asynq.Inspector
 	invalid   error // a mistake in the constructor's arguments
 
@@ -40,6 +42,7 @@ type Scheduler struct {
 	stopped chan struct{} // closed when no job runs any more
 	err     error         // why, if not Shutdown; set before that
 	finish  sync.Once
+	added   chan struct{} // brings the next heartbeat forward
 
 	mu      sync.Mutex
 	started bool
@@ -63,8 +66,9 @@ func NewScheduler(l *locker.Locker, r asynq.RedisConnOpt, opts *asynq.SchedulerO
 // closes, after Shutdown.
 func NewSchedulerFromRedisClient(l *locker.Locker, c redis.UniversalClient, opts *asynq.SchedulerOpts, each ...schedule.JobOption) *Scheduler {
 	s := &Scheduler{
-		each: each, redis: c, client: asynq.NewClientFromRedisClient(c), inspector: asynq.NewInspectorFromRedisClient(c),
-		stopped: make(chan struct{}), entries: map[string]*entry{},
+		each: each, redis: c, locks: l, database: database{redis: c}, producer: broker.NewTickProducer(c),
+		inspector: asynq.NewInspectorFromRedisClient(c),
+		stopped:   make(chan struct{}), added: make(chan struct{}, 1), entries: map[string]*entry{},
 	}
 	if opts != nil {
 		s.opts = *opts
@@ -85,8 +89,8 @@ func NewSchedulerFromRedisClient(l *locker.Locker, c redis.UniversalClient, opts
 // Register has task enqueued at each tick of cronspec, and returns the entry's
 // ID, which is the same on every replica. After an error nothing is registered.
 //
-// An entry is known by its spec, its task's type and payload, and opts; or else
-// by an [asynq.TaskID], which then names it across deploys. Two entries that
+// An entry is known by its spec and by the task that it would enqueue, with all its
+// options; or else by [Named] or an [asynq.TaskID], and its queue. Two entries that
 // cannot be told apart are refused. Each task's ID is the entry's with the tick
 // added. With a TaskID, a tick gets [asynq.ErrTaskIDConflict] while the entry's
 // last task is unfinished.
@@ -108,13 +112,24 @@ func (s *Scheduler) add(e *entry) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.entries[e.id] != nil {
-		return fmt.Errorf("joblock: Register: entry %q cannot be told from one that is registered; give each an asynq.TaskID of its own", e.id)
+		return fmt.Errorf("joblock: Register: entry %q cannot be told from one that is registered; give each an asynqlock.Named of its own", e.id)
 	}
 	job := func(ctx context.Context, tick time.Time) error { return s.enqueueTick(ctx, e, tick) }
-	if err := s.jobs.Add(e.key(), e.spec, job, s.each...); err != nil {
+	identify := func(j *ticks.Job) {
+		j.Key, j.Type = e.key, e.shown.Type
+		j.Target = func(ctx context.Context) (string, error) {
+			database, err := s.database.id(ctx)
+			return shortHash("%q %q", database, e.target), err
+		}
+	}
+	if err := s.jobs.Add(e.name(), e.spec, job, append(slices.Clip(s.each), identify)...); err != nil {
 		return err
 	}
 	s.entries[e.id] = e
+	select {
+	case s.added <- struct{}{}:
+	default:
+	}
 	return nil
 }
 
@@ -127,7 +142,7 @@ func (s *Scheduler) Unregister(entryID string) error {
 		return fmt.Errorf("joblock: Unregister: no entry has the ID %q", entryID)
 	}
 	delete(s.entries, entryID)
-	s.jobs.Remove(e.key())
+	s.jobs.Remove(e.name())
 	return nil
 }
 
@@ -147,6 +162,10 @@ func (s *Scheduler) Start() error {
 	s.started = true
 	go func() {
 		defer close(s.stopped)
+		var publisher sync.WaitGroup
+		defer publisher.Wait()
+		defer s.endLife()
+		publisher.Go(s.keepPublishing)
 		s.log.printf(asynq.InfoLevel, "Scheduler starting, in time zone %v", s.opts.Location)
 		if s.err = s.jobs.Run(s.life); s.err != nil {
 			s.log.printf(asynq.ErrorLevel, "Scheduler cannot go on: %v", s.err)
@@ -200,5 +219,5 @@ func (s *Scheduler) Ping() error {
 	if s.invalid != nil || s.life.Err() != nil {
 		return s.invalid
 	}
-	return s.client.Ping()
+	return s.redis.Ping(context.Background()).Err()
 }

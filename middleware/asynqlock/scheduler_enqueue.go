@@ -10,6 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
@@ -25,15 +26,11 @@ const retryWindow = 5 * time.Second
 
 // enqueueTick is an entry's job. The hooks are called once for each retryWindow.
 func (s *Scheduler) enqueueTick(ctx context.Context, e *entry, tick time.Time) error {
-	if tick.Equal(e.enqueued) { // the lease ended between the enqueue and the mark
-		return nil
-	}
 	if s.opts.PreEnqueueFunc != nil {
 		s.opts.PreEnqueueFunc(e.task, e.opts)
 	}
-	info, err := s.enqueueWithRetries(ctx, newTickTask(e, tick))
+	info, err := s.enqueueWithRetries(ctx, e, tick)
 	if err == nil {
-		e.enqueued = tick
 		s.log.printf(asynq.DebugLevel, "scheduler enqueued task %q", info.ID)
 	}
 	if s.opts.PostEnqueueFunc != nil {
@@ -42,8 +39,11 @@ func (s *Scheduler) enqueueTick(ctx context.Context, e *entry, tick time.Time) e
 	if handler := s.opts.EnqueueErrorHandler; handler != nil && err != nil { //nolint:staticcheck // deprecated, but asynq still calls it
 		handler(e.task, e.opts, err)
 	}
-	if err == nil || heldBackByOption(err) {
+	switch {
+	case err == nil:
 		return nil
+	case heldBackByOption(err):
+		return fmt.Errorf("%w: %w", ticks.ErrHeldBack, err)
 	}
 	return fmt.Errorf("%w: %w", locker.ErrNotRun, err)
 }
@@ -55,81 +55,70 @@ func heldBackByOption(err error) bool {
 
 // A tickTask is an entry's task for one tick.
 type tickTask struct {
-	entry     *entry
-	id, queue string
-	name      string // from a TaskID, if there is one
-	unique    bool
-	opts      []asynq.Option
+	broker.Tick
+	task    *asynq.Task
+	opts    []asynq.Option
+	fixedID string // from a TaskID, if there is one
 }
 
-// newTickTask reads the options afresh, since PreEnqueueFunc may change them.
-func newTickTask(e *entry, tick time.Time) tickTask {
-	opts := e.all()
-	name, _ := lastOption[string](opts, asynq.TaskIDOpt)
-	queue, _ := lastOption[string](opts, asynq.QueueOpt)
-	_, unique := lastOption[time.Duration](opts, asynq.UniqueOpt)
-	id := tickTaskID(cmp.Or(name, e.id), tick)
+// newTickTask reads the task and the options afresh, since PreEnqueueFunc may change them.
+func newTickTask(e *entry, tick, next time.Time) (tickTask, error) {
+	opts, err := e.allOptions()
+	fixedID, _ := lastOption(opts, asynq.TaskIDOpt)
+	id := tickTaskID(cmp.Or(fixedID, e.id), tick)
 	return tickTask{
-		entry: e, id: id, queue: cmp.Or(queue, "default"), name: name, unique: unique,
-		opts: append(opts, asynq.TaskID(id)),
-	}
+		Tick: broker.Tick{EntryID: e.id, At: tick, Queue: queueOf(opts), TaskID: id, KeepFor: time.Until(next) + locker.RecordLife},
+		// The copy has no options of its own for asynq to append to, which would
+		// be a race between entries that share a task.
+		task: asynq.NewTaskWithHeaders(e.task.Type(), e.task.Payload(), e.task.Headers()),
+		opts: append(opts, asynq.TaskID(id)), fixedID: fixedID,
+	}, err
 }
 
-func (s *Scheduler) enqueueWithRetries(ctx context.Context, t tickTask) (*asynq.TaskInfo, error) {
+func (s *Scheduler) enqueueWithRetries(ctx context.Context, e *entry, tick time.Time) (*asynq.TaskInfo, error) {
 	end := time.Now().Add(retryWindow)
-	if next, _ := s.jobs.Next(t.entry.key()); next.Before(end) {
+	next, isRegistered := s.jobs.Next(e.name())
+	if !isRegistered {
+		next = time.Now()
+	}
+	if next.Before(end) {
 		end = next
 	}
+	t, err := newTickTask(e, tick, next)
+	if err != nil {
+		return nil, err
+	}
 	for failures := 0; ; failures++ {
-		// A try is never cancelled: one that took effect and was reported as
-		// failed would have another replica enqueue the tick again.
+		// A try is never cancelled, so that a shutdown does not leave its outcome unknown.
 		info, err := s.tryEnqueue(context.WithoutCancel(ctx), t)
 		if err == nil || heldBackByOption(err) {
 			return info, err
 		}
 		if failures == 0 {
-			s.log.printf(asynq.WarnLevel, "scheduler could not enqueue task %q, and will try until its next tick: %v", t.id, err)
+			s.log.printf(asynq.WarnLevel, "scheduler could not enqueue task %q, and will try again: %v", t.TaskID, err)
 		}
 		pause := min(50*time.Millisecond<<min(failures, 4), time.Until(end))
 		if !timing.Sleep(ctx, pause) || !time.Now().Before(end) {
-			return nil, fmt.Errorf("joblock: enqueue task %q: %w", t.id, err)
+			return nil, fmt.Errorf("joblock: enqueue task %q: %w", t.TaskID, err)
 		}
 	}
 }
 
-// tryEnqueue is safe to repeat for as long as asynq keeps the task.
+// tryEnqueue is safe to repeat.
 func (s *Scheduler) tryEnqueue(ctx context.Context, t tickTask) (*asynq.TaskInfo, error) {
-	if t.name != "" {
+	if t.fixedID != "" {
 		if err := s.followLatestTask(ctx, t); err != nil {
 			return nil, err
 		}
 	}
-	// The copy has no options of its own for asynq to append to, which would
-	// be a race between entries that share a task.
-	task := t.entry.task
-	info, err := s.client.EnqueueContext(ctx, asynq.NewTaskWithHeaders(task.Type(), task.Payload(), task.Headers()), t.opts...)
-	if !heldBackByOption(err) {
-		return info, err
+	info, enqueuedAt, err := s.producer.Enqueue(ctx, t.Tick, t.task, t.opts)
+	if err != nil {
+		return nil, err
 	}
-
-	// What is in the way may be this very task, from a try whose reply was lost
-	// or from a replica that died before it marked the tick.
-	sameID := errors.Is(err, asynq.ErrTaskIDConflict)
-	if sameID && t.unique {
-		if err := broker.NewQueue(s.redis, t.queue).UndoUnique(ctx, task, t.id); err != nil {
-			return nil, err
-		}
+	if err := broker.RecordEnqueue(ctx, s.redis, t.Tick, enqueuedAt); err != nil {
+		s.log.printf(asynq.WarnLevel, "scheduler could not record enqueue event of enqueued task %q: %v", t.TaskID, err)
 	}
-	info, findErr := s.findTask(t.queue, t.id)
-	switch {
-	case findErr != nil || info != nil:
-		return info, findErr
-	case sameID: // and it has finished since
-		return &asynq.TaskInfo{
-			ID: t.id, Queue: t.queue, Type: task.Type(), Payload: task.Payload(), Headers: task.Headers(), State: asynq.TaskStateCompleted,
-		}, nil
-	}
-	return nil, err
+	return info, nil
 }
 
 // findTask returns neither a task nor an error if there is no such task.
@@ -145,16 +134,16 @@ func (s *Scheduler) findTask(queue, id string) (*asynq.TaskInfo, error) {
 // task has an ID of its own: no task is added while the last is unfinished. The
 // record is written before the enqueue, so that no task goes unrecorded.
 func (s *Scheduler) followLatestTask(ctx context.Context, t tickTask) error {
-	key := "joblock:asynq:latest:" + t.queue + ":" + t.name
+	key := "joblock:asynq:latest:" + t.Queue + ":" + t.fixedID
 	latest, err := s.redis.Get(ctx, key).Result()
 	switch {
 	case errors.Is(err, redis.Nil):
 	case err != nil:
 		return err
-	case latest == t.id:
+	case latest == t.TaskID:
 		return nil
 	default:
-		info, err := s.findTask(t.queue, latest)
+		info, err := s.findTask(t.Queue, latest)
 		if err != nil {
 			return err
 		}
@@ -162,7 +151,7 @@ func (s *Scheduler) followLatestTask(ctx context.Context, t tickTask) error {
 			return fmt.Errorf("%w: task %q is still %v", asynq.ErrTaskIDConflict, latest, info.State)
 		}
 	}
-	return s.redis.Set(ctx, key, t.id, latestTaskLife).Err()
+	return s.redis.Set(ctx, key, t.TaskID, latestTaskLife).Err()
 }
 
 func unfinished(info *asynq.TaskInfo) bool {

@@ -115,7 +115,7 @@ func (afterScript) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pro
 
 func (h afterScript) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if err := next(ctx, cmd); err != nil || !strings.HasPrefix(cmd.Name(), "eval") {
+		if err := next(ctx, cmd); err != nil || !strings.HasPrefix(cmd.Name(), "eval") || !strings.Contains(fmt.Sprint(cmd.Args()), "@tick:") {
 			return err
 		}
 		return h(func() error { return next(ctx, cmd) })

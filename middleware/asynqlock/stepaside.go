@@ -153,15 +153,21 @@ func endsTheTask(ctx context.Context, err error, mayWait bool) bool {
 
 // parkingFor says how the task is to wait, now that it cannot have k. Usually it
 // waits for k alone. But if it came with the lease of a middleware further in,
-// it waits for all of its keys together, or it might be granted each in turn for
-// ever and never all at once.
+// or has several keys and has waited before, it waits for all of its keys together,
+// or it might be granted each in turn for ever and never all at once.
 func (s scope) parkingFor(k lock) *parking {
 	p := &parking{attempt: s.attempt, locks: []lock{k}}
 	outer := append(slices.Clip(s.held), k)
+	isOneOfSeveral := k.isLater || len(k.laterKeys) > 0
+	for _, key := range k.laterKeys {
+		later := k
+		later.key = key
+		outer = append(outer, later)
+	}
 	inner := slices.DeleteFunc(s.unusedLocks(), func(granted lock) bool {
 		return slices.ContainsFunc(outer, func(o lock) bool { return o.key == granted.key })
 	})
-	if len(inner) > 0 {
+	if len(inner) > 0 || isOneOfSeveral && s.HasWaited() {
 		p.locks = slices.Concat(outer, inner)
 	}
 	p.place.Turn = turnOf(p.locks)

@@ -111,10 +111,10 @@ func (r *run) anyLeft() bool {
 // askToStop signals the group at once. Many programs take a second signal for "quit
 // now", so another group gets it only once its parent can no longer pass it on, or
 // has had the time to.
-func (r *run) askToStop(sig syscall.Signal, passOnWithin time.Duration) {
+func (r *run) askToStop(sig syscall.Signal) {
 	outsiders := r.outsiders()
 	r.watchdog.adopt(outsiders) // it could not find them once they are orphans
-	r.asked, r.untold, r.tellAll = sig, map[id]bool{}, time.After(passOnWithin)
+	r.asked, r.untold, r.tellAll = sig, map[id]bool{}, time.After(passOnTime)
 	for _, p := range outsiders {
 		r.untold[p.group] = p.group != ownGroup()
 	}
@@ -167,7 +167,7 @@ func (r *run) supervise(stop, others, children <-chan os.Signal) {
 			r.killTimer = time.After(lingerPoll)
 		case sig := <-stop:
 			r.exit.Interrupted = true
-			r.askToStop(sig.(syscall.Signal), passOnTime)
+			r.askToStop(sig.(syscall.Signal))
 			if r.exited {
 				r.terminate(graceIfLive)
 			}
@@ -205,8 +205,9 @@ func (r *run) terminate(divisor time.Duration) {
 		return
 	}
 	if r.killAt.IsZero() && r.asked != syscall.SIGTERM {
-		r.askToStop(syscall.SIGTERM, min(passOnTime, grace/3))
+		r.askToStop(syscall.SIGTERM)
 	}
+	r.tellAll = time.After(min(passOnTime, grace/3))
 	r.killAt, r.killTimer = time.Now().Add(grace), time.After(grace)
 }
 

@@ -1,4 +1,4 @@
-package schedule
+package timetable
 
 import (
 	"flag"
@@ -22,12 +22,12 @@ func check(t *testing.T, property func(*rapid.T)) {
 }
 
 func ticksOf(t require.TestingT, spec string, loc *time.Location, after, until time.Time) []time.Time {
-	times, loc, err := parse(spec, loc)
+	times, err := Parse(spec, loc)
 	require.NoError(t, err)
 	var ticks []time.Time
-	for tick := times.next(after); !tick.After(until); tick = times.next(tick) {
+	for tick := times.Next(after); !tick.After(until); tick = times.Next(tick) {
 		require.True(t, tick.After(after), "%v does not follow %v", tick, after)
-		ticks, after = append(ticks, tick.In(loc)), tick
+		ticks, after = append(ticks, tick.In(times.Location)), tick
 	}
 	return ticks
 }
@@ -83,15 +83,15 @@ func TestReplicasAgreeOnTicksWheneverTheyAsk(t *testing.T) {
 		change, spec := clockChange(t, "Australia/Lord_Howe"), rapid.SampledFrom(specs).Draw(t, "spec")
 		from := change.Add(-50 * time.Hour)
 		ticks := ticksOf(t, spec, change.Location(), from, change.Add(50*time.Hour))
-		times, _, _ := parse(spec, change.Location())
+		times, _ := Parse(spec, change.Location())
 		for at := change.Add(-3 * time.Hour); at.Before(change.Add(3 * time.Hour)); at = at.Add(15 * time.Minute) {
 			now := at.Add(time.Duration(rapid.IntRange(-1, 1).Draw(t, "nudge")))
 			i := 0
 			for !ticks[i].After(now) {
 				i++
 			}
-			require.WithinDuration(t, ticks[i], times.next(now), 0)
-			last, _ := newest(times, from, now)
+			require.WithinDuration(t, ticks[i], times.Next(now), 0)
+			last, _ := times.Newest(from, now)
 			require.WithinDuration(t, ticks[i-1], last, 0)
 		}
 	})
@@ -100,29 +100,29 @@ func TestReplicasAgreeOnTicksWheneverTheyAsk(t *testing.T) {
 func TestTicksAreThoseOfRobfigWhereClocksNeverChange(t *testing.T) {
 	field := func(t *rapid.T, low, high int) string {
 		n := rapid.IntRange(low, high).Draw(t, "n")
-		return rapid.SampledFrom([]string{"*", fmt.Sprint(n), fmt.Sprintf("%d-%d", n, high), fmt.Sprintf("*/%d", n+1)}).Draw(t, "field")
+		return rapid.SampledFrom([]string{"*", fmt.Sprint(n), fmt.Sprintf("%d-%d", n, high), fmt.Sprintf("*/%d", max(n, 1))}).Draw(t, "field")
 	}
 	check(t, func(t *rapid.T) {
 		spec := fmt.Sprintln("CRON_TZ=Asia/Kathmandu", field(t, 0, 59), field(t, 0, 23), field(t, 1, 28), field(t, 1, 12), field(t, 0, 6))
 		now := time.Unix(rapid.Int64Range(1e9, 4e9).Draw(t, "now"), 0)
 		theirs, err := cron.ParseStandard(spec)
 		require.NoError(t, err)
-		ours, _, err := parse(spec, time.UTC)
+		ours, err := Parse(spec, time.UTC)
 		require.NoError(t, err)
-		require.WithinDuration(t, theirs.Next(now), ours.next(now), 0)
+		require.WithinDuration(t, theirs.Next(now), ours.Next(now), 0)
 	})
 }
 
 func TestAnySpecIsRefusedOrTicks(t *testing.T) {
-	words := []string{"CRON_TZ=UTC", "TZ=", "TZ=x", "@every", "@daily", "1s", "*", "*", "*", "?", ",", "-", "/", "*/0", "31", "2", "\t", "\x00"}
+	words := []string{"CRON_TZ=UTC", "TZ=", "TZ=x", "@every", "@daily", "1s", "*", "*", "*", "?", ",", "-", "/", "*/0", "31", "2", "L", "7", "5-7/2", "\t", "\x00"}
 	check(t, func(t *rapid.T) {
 		spec := ""
 		for _, word := range rapid.SliceOfN(rapid.SampledFrom(words), 0, 6).Draw(t, "words") {
 			spec += word + " "
 		}
-		if times, _, err := parse(spec, time.UTC); err == nil {
+		if times, err := Parse(spec, time.UTC); err == nil {
 			now := time.Unix(2e9, 0)
-			require.True(t, times.next(now).After(now))
+			require.True(t, times.Next(now).After(now))
 		}
 	})
 }
@@ -141,6 +141,18 @@ func TestTicksOfAwkwardSpecs(t *testing.T) {
 		{"TZ=Pacific/Apia 0 9 * * *", "2011-12-29T20:00:00Z", []string{"2011-12-31T00:00:00+14:00", "2011-12-31T09:00:00+14:00"}},
 		{" CRON_TZ=UTC\t@daily\n", "2027-01-01T00:00:00Z", []string{"2027-01-02T00:00:00Z"}},
 		{"@every 1500ms", "2027-01-01T00:00:00.2Z", []string{"2027-01-01T00:00:01.5Z", "2027-01-01T00:00:03Z"}},
+		{"47 6 * * 7", "2027-01-01T00:00:00Z", []string{"2027-01-03T06:47:00Z", "2027-01-10T06:47:00Z"}},
+		{"0 0 * * Fri-Sun", "2027-01-01T00:00:00Z", []string{"2027-01-02T00:00:00Z", "2027-01-03T00:00:00Z", "2027-01-08T00:00:00Z"}},
+		{"0 0 * * Mon-Sun", "2027-01-02T00:00:00Z", []string{"2027-01-03T00:00:00Z", "2027-01-04T00:00:00Z"}},
+		{"0 0 * * 1-7/3", "2027-01-01T00:00:00Z", []string{"2027-01-03T00:00:00Z", "2027-01-04T00:00:00Z", "2027-01-07T00:00:00Z"}},
+		{"0 0 * * sun-sun", "2027-01-01T00:00:00Z", []string{"2027-01-03T00:00:00Z", "2027-01-10T00:00:00Z"}},
+		{"0 9 L * *", "2027-12-31T09:00:00Z", []string{"2028-01-31T09:00:00Z", "2028-02-29T09:00:00Z", "2028-03-31T09:00:00Z", "2028-04-30T09:00:00Z"}},
+		{"0 0 L 2 *", "2027-01-01T00:00:00Z", []string{"2027-02-28T00:00:00Z", "2028-02-29T00:00:00Z"}},
+		{"0 0 29,l * *", "2027-01-01T00:00:00Z", []string{"2027-01-29T00:00:00Z", "2027-01-31T00:00:00Z", "2027-02-28T00:00:00Z"}},
+		{"0 0 L * fri", "2027-01-23T00:00:00Z", []string{"2027-01-29T00:00:00Z", "2027-01-31T00:00:00Z", "2027-02-05T00:00:00Z"}},
+		{`CRON_TZ="Asia/Tokyo" 0 0 L * *`, "2027-01-01T00:00:00Z", []string{"2027-01-31T00:00:00+09:00"}},
+		{"@every 3d", "2027-01-01T00:00:00Z", []string{"2027-01-02T00:00:00Z", "2027-01-05T00:00:00Z"}},
+		{"@every 1d12h", "2027-01-01T00:00:00Z", []string{"2027-01-02T00:00:00Z", "2027-01-03T12:00:00Z"}},
 		{"@every 250ms", "2027-01-01T00:00:00Z", []string{"2027-01-01T00:00:00.25Z"}},
 		{"@every 168h", "2027-01-01T00:00:00Z", []string{"2027-01-07T00:00:00Z"}}, // a Thursday, as the epoch was
 	} {

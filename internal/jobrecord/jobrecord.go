@@ -1,0 +1,55 @@
+// Package jobrecord has what the store keeps about a scheduled job. Package locker
+// stores and lists it, and package ticks decides what is in it.
+package jobrecord
+
+import (
+	"context"
+	"time"
+)
+
+// A Record is stored as JSON.
+type Record struct {
+	Version   int64     `json:"-"` // 0 if the store has none
+	KeepUntil time.Time `json:"-"`
+
+	Spec   string    `json:"spec"`
+	Type   string    `json:"type,omitzero"`   // of an asynq entry's task
+	Target string    `json:"target,omitzero"` // tells apart jobs that ask for the same key
+	Since  time.Time `json:"since,omitzero"`  // when the spec was first seen
+	// Settled is the time up to which each tick has been begun or reported as missed.
+	Settled time.Time `json:"settled,omitzero"`
+	Next    time.Time `json:"next,omitzero"`
+	Run     Run       `json:"run,omitzero"`
+	Missed  Missed    `json:"missed,omitzero"`
+	Writer  string    `json:"writer"` // a session, so that it can recognise its write after a lost reply
+}
+
+// A Run is the latest that was begun.
+type Run struct {
+	Tick     time.Time     `json:"tick,omitzero"`
+	Outcome  string        `json:"outcome"` // a locker.Outcome
+	Error    string        `json:"error,omitzero"`
+	Holder   string        `json:"holder,omitzero"`
+	Started  time.Time     `json:"started,omitzero"`
+	Duration time.Duration `json:"duration,omitzero"`
+}
+
+// Missed counts the ticks that were not run, and describes the latest.
+type Missed struct {
+	Count  int64     `json:"count"`
+	Tick   time.Time `json:"tick"`
+	Reason string    `json:"reason"`
+}
+
+// A Store is a Locker's access to the records.
+type Store interface {
+	// Load makes one call to the store.
+	Load(ctx context.Context, key string) (Record, error)
+	// Save replaces the record that r was made from, and otherwise returns the newer
+	// one that is stored. It rides out an outage until ctx ends.
+	Save(ctx context.Context, key string, r Record) (stored Record, saved bool, err error)
+	// Mark returns the key's mark and the store's clock, in one call to the store.
+	Mark(ctx context.Context, key string) (mark, now time.Time, err error)
+	// Holder is the Locker's name.
+	Holder() string
+}
