@@ -87,10 +87,10 @@ func measureLine(shape lineShape, lockers []*locker.Locker, bystander *locker.Lo
 	defer callers.Wait()
 	defer stop()
 	var grants atomic.Int64
-	job := func(context.Context) error {
+	job := func(ctx context.Context) error {
 		time.Sleep(rand.N(2*shape.work + 1))
 		grants.Add(1)
-		return nil
+		return context.Cause(ctx)
 	}
 	for process, l := range lockers {
 		for range shape.callers {

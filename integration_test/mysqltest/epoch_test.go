@@ -43,7 +43,7 @@ func TestWaiterFromBeforeAFailoverIsNotAdmitted(t *testing.T) {
 		Admit: func(locker.ClaimID, int64) { told <- "admit" }, Recheck: func() { told <- "recheck" },
 	})
 	require.NoError(t, err)
-	defer waiter.Close()
+	defer func() { assert.NoError(t, waiter.Close()) }()
 	for _, session := range []locker.Session{p.session(p.gorm()), waiter} {
 		_, err := session.Try(p.ctx, locker.Claim{ID: 1, Key: "key", Limit: 1, Queue: true})
 		require.NoError(t, err)
