@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/joblock/joblock/internal/lockopt"
 	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/internal/timing"
 	"github.com/joblock/joblock/locker"
@@ -45,7 +46,7 @@ func (r *run) work(ctx context.Context, j *job, leaveSlot func()) {
 		case r.mustTryAgain(ctx, j, plan.Tick, ran, err, failures):
 			timing.Sleep(ctx, 50*time.Millisecond<<min(failures, 4))
 			failures++
-		case !ran && err != nil, j.ticks.Times.Next(plan.Tick).After(r.now()):
+		case !ran && (err != nil || lockopt.Apply(j.ticks.Locking).Skip), j.ticks.Times.Next(plan.Tick).After(r.now()):
 			return
 		default:
 			failures = 0
@@ -56,10 +57,31 @@ func (r *run) work(ctx context.Context, j *job, leaveSlot func()) {
 // runTick leaves its slot once it is running the job, or has waited long for another to.
 func (r *run) runTick(ctx context.Context, j *job, plan ticks.Plan, leaveSlot func()) (ran bool, err error) {
 	defer time.AfterFunc(longestInSlot, leaveSlot).Stop()
+	defer r.reportMeanwhile(ctx, j)()
 	return j.ticks.Run(ctx, plan, func(ctx context.Context, tick time.Time) error {
 		leaveSlot()
 		return j.call(ctx, tick)
 	})
+}
+
+// reportMeanwhile reports ticks as they are missed during a long run or wait, which may never end.
+func (r *run) reportMeanwhile(ctx context.Context, j *job) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	report, times, done := j.ticks.Reporter(), j.ticks.Times, make(chan struct{})
+	firstMiss := times.Next(times.Next(r.now())) // until then the next tick can still be run
+	timer := time.AfterFunc(firstMiss.Sub(r.now()), func() {
+		defer close(done)
+		for ctx.Err() == nil {
+			report(context.WithoutCancel(ctx), r.now()) // or a miss might be saved and not logged
+			timing.Sleep(ctx, times.Next(r.now()).Sub(r.now()))
+		}
+	})
+	return func() {
+		cancel()
+		if !timer.Stop() {
+			<-done
+		}
+	}
 }
 
 // mustTryAgain also logs err, unless it is to be expected.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/schedule"
 )
@@ -222,5 +223,90 @@ func TestJobsThatWaitForTheirKeysHoldUpNoOther(t *testing.T) {
 		f.until(123 * time.Second)
 		assert.Equal(t, locker.OutcomeSucceeded, f.info().Outcome)
 		r.stop()
+	})
+}
+
+func TestTicksBehindAHungRunAreReportedWhileItHangs(t *testing.T) {
+	for replicas := range 2 {
+		inFleet(t, func(_ *testing.T, f *fleet) {
+			for range replicas + 1 {
+				f.start("*/10 * * * *", 100*time.Hour)
+			}
+			f.until(65 * time.Minute)
+			f.expect(minutes(10), nil)
+			f.expectMissed(4, 50*time.Minute, "an earlier run had not ended")
+		})
+	}
+}
+
+func TestReplicaThatSkipsABusyKeyAsksOncePerTick(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.start(everyMinute, 200*time.Second, schedule.Locking(locker.SkipIfBusy()))
+		f.until(70 * time.Second)
+		f.start(everyMinute, 0, schedule.Locking(locker.SkipIfBusy()))
+		f.until(4 * time.Minute)
+		assert.Less(t, len(f.events), 30)
+	})
+}
+
+func TestOldReplicaDoesNotUndoAnEditOfTheSpec(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		old := f.start("*/5 * * * *", 0)
+		f.until(4 * time.Minute)
+		edited := f.start("30 2 * * *", 0)
+		f.until(6 * time.Minute)
+		old.stop()
+		f.until(149 * time.Minute)
+		edited.stop()
+		f.until(151 * time.Minute)
+		f.start("30 2 * * *", 0)
+		f.until(200 * time.Minute)
+		f.expectOnce(minutes(5, 150))
+		assert.Empty(t, f.logged())
+	})
+}
+
+func TestSpecOfADeployThatWasUndoneIsForgotten(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.start("@hourly", 0)
+		f.until(time.Minute)
+		f.start("30 * * * *", 0).stop()
+		f.until(61 * time.Minute)
+		assert.Equal(t, "@hourly", f.info().Spec)
+		f.expectOnce(minutes(60))
+	})
+}
+
+func TestTickJustBeforeAnEditOfTheSpecIsReported(t *testing.T) {
+	inFleet(t, func(_ *testing.T, f *fleet) {
+		r := f.start("0 * * * *", 0)
+		f.until(time.Hour - time.Second)
+		r.stop()
+		f.until(time.Hour + time.Second)
+		f.start("0,30 * * * *", 0)
+		f.expectMissed(1, time.Hour, "its spec was changed")
+	})
+}
+
+func TestMarkOfAnotherSpecStartsNoCatchUp(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.until(79 * time.Minute)
+		_, err := f.replica().locks.Once(t.Context(), "job", f.began.Add(time.Hour), func(context.Context) error { return nil })
+		require.NoError(t, err)
+		f.start("10 * * * *", 0)
+		f.until(131 * time.Minute)
+		f.expectOnce(minutes(130))
+	})
+}
+
+func TestJobBesideAnUnattendedOneOfItsKeySaysSo(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		into := func(database string) schedule.JobOption {
+			return func(j *ticks.Job) { j.Target = func(context.Context) (string, error) { return database, nil } }
+		}
+		f.start("@hourly", 0, into("before")).stop()
+		f.until(61 * time.Minute)
+		f.start("@hourly", 0, into("after"))
+		assert.Contains(t, f.logged(), "whose tick nobody has run")
 	})
 }

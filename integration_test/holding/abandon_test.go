@@ -64,6 +64,12 @@ func abandonWaits(t *testing.T, spec setups.Spec, contents func() string) {
 		require.NoError(t, err)
 		defer func() { assert.NoError(t, lease.Unlock()) }()
 	}
+	for _, l := range []*locker.Locker{holder, waiter} { // so that the connections which it keeps are open
+		_, err := l.TryLock(t.Context(), fmt.Sprint(key, 0))
+		require.ErrorIs(t, err, locker.ErrBusy)
+		_, err = l.List(t.Context(), key)
+		require.NoError(t, err)
+	}
 	before, goroutines := contents(), runtime.NumGoroutine()
 
 	for range rounds {
@@ -86,6 +92,7 @@ func abandonWaits(t *testing.T, spec setups.Spec, contents func() string) {
 
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
 		assert.Equal(c, before, contents())
-		assert.Less(c, runtime.NumGoroutine(), goroutines+10, "all but a few for the client's pool must be gone")
+		const idleMySQLListeners, theirPool, thisCheck = 8, 1, 1
+		assert.LessOrEqual(c, runtime.NumGoroutine(), goroutines+idleMySQLListeners+theirPool+thisCheck)
 	}, soon, 50*time.Millisecond)
 }

@@ -64,6 +64,7 @@ func Example_prometheus() {
 	// joblock_losses_total{cause="held_too_long"} 0
 	// joblock_losses_total{cause="revoked"} 0
 	// joblock_store_errors_total 0
+	// joblock_ticks_missed_total 0
 	// joblock_wait_duration_seconds_count{joblock_job="invoice",outcome="granted"} 2
 	// joblock_waiting{joblock_job="invoice"} 0
 }

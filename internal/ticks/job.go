@@ -104,9 +104,7 @@ func (j *Job) update(ctx context.Context, r jobrecord.Record, change func(*jobre
 		if err := change(&changed); err != nil || changed == r {
 			return r, err
 		}
-		if changed.Spec == j.Times.Text {
-			changed.Next = j.Times.Next(later(changed.Settled, changed.Since)).UTC()
-		}
+		changed.Next = j.timesOf(changed).Next(later(changed.Settled, changed.Since)).UTC()
 		changed.KeepUntil = changed.Next.Add(locker.RecordLife)
 		stored, saved, err := j.save(ctx, changed)
 		if err != nil {

@@ -32,6 +32,7 @@ func (j *Job) Plan(ctx context.Context, now time.Time) (Plan, error) {
 	}
 	plan, err := j.plan(ctx, now.UTC())
 	if errors.Is(err, errOtherJob) {
+		j.warnIfUnattended(ctx, plan.record, now)
 		j.useOtherKey()
 		plan, err = j.plan(ctx, now.UTC())
 	}
@@ -50,10 +51,8 @@ func (j *Job) plan(ctx context.Context, now time.Time) (plan Plan, err error) {
 	if err != nil {
 		return plan, err
 	}
-	if now.Sub(storeNow) > locker.MaxTickLead { // a wild clock must settle nothing, and Once refuses its tick
-		plan.Tick, _ = j.Times.Newest(j.Added, now)
-		plan.record = record
-		return plan, nil
+	if tick, isAhead := j.Times.Newest(storeNow.Add(locker.MaxTickLead), now); isAhead {
+		return Plan{Tick: tick, record: record}, nil // a wild clock must settle nothing, and Once refuses its tick
 	}
 	record, err = j.update(ctx, record, func(r *jobrecord.Record) error {
 		if !j.hasKey && j.target != "" && j.isOtherJobs(r, mark) {
@@ -64,17 +63,50 @@ func (j *Job) plan(ctx context.Context, now time.Time) (plan Plan, err error) {
 		plan = j.choose(r, now)
 		return nil
 	})
-	plan.record, j.hasKey = record, j.hasKey || err == nil && j.target != ""
-	j.settled = later(j.settled, record.Settled)
+	plan.record = record
+	if err == nil {
+		j.hasKey = j.target != ""
+		j.settled = later(j.settled, record.Settled)
+	}
 	return plan, err
+}
+
+// Reporter returns a function that only reports missed ticks, and may be called during [Job.Run].
+func (j *Job) Reporter() func(ctx context.Context, now time.Time) {
+	copied := *j
+	return func(ctx context.Context, now time.Time) {
+		if copied.fallback == nil {
+			_, _ = copied.Plan(ctx, now) // the Locker logs an outage, and the next plan makes up for it
+		}
+	}
+}
+
+// warnIfUnattended is for the record of another job with this one's key. It may be this
+// job's own, from before its Redis database was emptied or replaced.
+func (j *Job) warnIfUnattended(ctx context.Context, other jobrecord.Record, now time.Time) {
+	if !j.FromCrontab && other.Next.Before(now.Add(-Grace)) {
+		j.Locks.Logger().WarnContext(ctx, "joblock: an entry starts as a new job, beside one like it for another queue or Redis database, whose tick nobody has run",
+			"job", j.otherKey(), "other", j.Key, "tick", other.Next)
+	}
 }
 
 func (j *Job) isOtherJobs(r *jobrecord.Record, mark time.Time) bool {
 	if r.Target != "" {
 		return r.Target != j.target
 	}
-	isOwnTick := j.Times.Next(mark.Add(-instant)).Equal(mark)
-	return j.FromCrontab && !mark.IsZero() && !isOwnTick
+	return j.FromCrontab && !mark.IsZero() && !j.isTick(mark)
+}
+
+func (j *Job) isTick(t time.Time) bool { return j.Times.Next(t.Add(-instant)).Equal(t) }
+
+// timesOf returns the record's spec, which during a deploy may be another replica's.
+func (j *Job) timesOf(r jobrecord.Record) timetable.Spec {
+	if r.Spec != j.Times.Text {
+		if times, err := timetable.Parse(r.Spec, time.UTC); err == nil {
+			return times
+		}
+	}
+	return j.Times
 }
 
 // introduce notes since when the job has had its spec. Of two specs in a rolling
@@ -83,7 +115,7 @@ func (j *Job) introduce(r *jobrecord.Record, mark time.Time) {
 	added := later(j.Added, j.settled).UTC()
 	r.Target = cmp.Or(j.target, r.Target)
 	switch {
-	case r.Since.IsZero() && !mark.IsZero(): // an earlier release has run it
+	case r.Since.IsZero() && !mark.IsZero() && j.isTick(mark): // an earlier release has run it with this spec
 		r.Since = mark.UTC()
 	case r.Since.IsZero(), r.Spec == j.Times.Text && added.Before(r.Since):
 		r.Since = added
@@ -91,9 +123,7 @@ func (j *Job) introduce(r *jobrecord.Record, mark time.Time) {
 		return
 	default:
 		takeInMark(r, mark)
-		if old, err := timetable.Parse(r.Spec, time.UTC); err == nil {
-			missUpTo(r, old, later(r.Settled, r.Since), j.Added.Add(-Grace), "its spec was changed")
-		}
+		missUpTo(r, j.timesOf(*r), later(r.Settled, r.Since), j.Added, "its spec was changed")
 		r.Since = added
 	}
 	r.Spec, r.Type = j.Times.Text, j.Type

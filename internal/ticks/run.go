@@ -73,8 +73,8 @@ func (j *Job) begin(ctx context.Context, plan Plan) (jobrecord.Record, error) {
 		case isUnfinished(r.Run):
 			return ErrPlanAgain
 		}
-		if r.Spec != j.Times.Text { // this replica's spec is still in use
-			r.Spec, r.Since = j.Times.Text, later(r.Since, tick)
+		if r.Spec != j.Times.Text && r.Next.Before(tick.Add(-Grace)) { // no replica has the newer spec any more
+			r.Spec, r.Since = j.Times.Text, later(r.Since, tick.Add(-instant))
 		}
 		r.Type = j.Type
 		r.Settled = later(r.Settled, tick)

@@ -26,7 +26,7 @@ const (
 // keepPublishing shows the entries in asynq's Inspector until the Scheduler stops. They are
 // not withdrawn then, since other replicas may have them, and run out after two heartbeats.
 func (s *Scheduler) keepPublishing() {
-	warned := map[string]bool{}
+	seen := seenVersions{warned: map[string]bool{}, own: map[string]time.Time{}}
 	for s.life.Err() == nil {
 		s.mu.Lock()
 		entries := slices.Collect(maps.Values(s.entries))
@@ -35,7 +35,7 @@ func (s *Scheduler) keepPublishing() {
 		interval := max(cmp.Or(max(s.opts.HeartbeatInterval, 0), defaultHeartbeat), least)
 		err := s.publish(s.life, entries, 2*interval)
 		if err == nil {
-			err = s.warnOfDisagreements(s.life, entries, 2*interval, warned)
+			err = s.warnOfDisagreements(s.life, entries, 2*interval, seen)
 		}
 		if err != nil && s.life.Err() == nil {
 			s.log.printf(asynq.WarnLevel, "Scheduler could not write heartbeat data: %v", err)
@@ -69,9 +69,15 @@ func (s *Scheduler) publish(ctx context.Context, entries []*entry, showFor time.
 	return nil
 }
 
+// seenVersions is what a replica remembers of its groups of entries.
+type seenVersions struct {
+	warned map[string]bool      // by group
+	own    map[string]time.Time // when it last announced a group's version, which is then no other replica's
+}
+
 // warnOfDisagreements compares, among replicas, the entries that have one type, spec and queue.
 // Equally many with other IDs are taken for the same ones; other counts are a list being changed.
-func (s *Scheduler) warnOfDisagreements(ctx context.Context, entries []*entry, within time.Duration, warned map[string]bool) error {
+func (s *Scheduler) warnOfDisagreements(ctx context.Context, entries []*entry, within time.Duration, seen seenVersions) error {
 	groups := map[string][]*entry{}
 	for _, e := range entries {
 		groups[e.group] = append(groups[e.group], e)
@@ -84,16 +90,18 @@ func (s *Scheduler) warnOfDisagreements(ctx context.Context, entries []*entry, w
 		}
 		slices.Sort(ids)
 		own[group] = fmt.Sprintf("%d:%s", len(ids), shortHash("%q", ids))
+		seen.own[group+own[group]] = time.Now()
 	}
+	maps.DeleteFunc(seen.own, func(_ string, at time.Time) bool { return time.Since(at) > 2*within })
+	maps.DeleteFunc(seen.warned, func(group string, _ bool) bool { return groups[group] == nil })
 	all, err := broker.ShareVersions(ctx, s.redis, own, within)
 	for group, versions := range all {
 		count := fmt.Sprint(len(groups[group]), ":")
 		differs := slices.ContainsFunc(versions, func(v string) bool {
-			return v != own[group] && strings.HasPrefix(v, count) && !warned[group+v]
+			return strings.HasPrefix(v, count) && seen.own[group+v].IsZero()
 		})
-		warned[group+own[group]] = true // so that a later version of its own is not compared with this one
-		if e := groups[group][0]; differs && !warned[group] {
-			warned[group] = true
+		if e := groups[group][0]; differs && !seen.warned[group] {
+			seen.warned[group] = true
 			s.log.printf(asynq.WarnLevel, "Replicas seem to disagree on the entry of type %q at %q, so each enqueues its own task at every tick. "+
 				"A random TaskID, or a time in the payload or options, does that; asynqlock.Named gives the entry one name", e.shown.Type, e.spec)
 		}
