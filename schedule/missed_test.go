@@ -310,3 +310,16 @@ func TestJobBesideAnUnattendedOneOfItsKeySaysSo(t *testing.T) {
 		assert.Contains(t, f.logged(), "whose tick nobody has run")
 	})
 }
+
+func TestTicksAfterADeathAreNotBlamedOnItsRun(t *testing.T) {
+	inFleet(t, func(_ *testing.T, f *fleet) {
+		dead := f.start("@hourly", time.Minute)
+		f.until(time.Hour + time.Second)
+		dead.link.cut.Store(true)
+		dead.stop()
+		f.until(250 * time.Minute)
+		f.start("@hourly", 0)
+		f.expectMissed(2, 3*time.Hour, "no replica was running")
+		dead.link.cut.Store(false)
+	})
+}

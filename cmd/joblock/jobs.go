@@ -60,7 +60,7 @@ func writeJobsTable(w io.Writer, jobs []locker.JobInfo) error {
 			took = j.Duration.Round(time.Millisecond).String()
 		}
 		var notes []string
-		if j.Error != "" {
+		if j.Error != "" && j.Error != j.MissedReason {
 			firstLine, _, _ := strings.Cut(j.Error, "\n")
 			notes = append(notes, firstLine)
 		}

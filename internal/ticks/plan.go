@@ -178,12 +178,14 @@ func (j *Job) reason(r *jobrecord.Record, first time.Time) string {
 	switch run := r.Run; {
 	case run.Tick.Equal(first):
 		return run.Error
-	case run.Started.Add(run.Duration).After(first), locker.Outcome(run.Outcome) == locker.OutcomeRunning:
+	case run.Started.Add(run.Duration).After(first):
+		return "an earlier run had not ended"
+	case !j.FromCrontab && !first.After(j.Added): // a replica with a run under way would have reported it
+		return "no replica was running"
+	case locker.Outcome(run.Outcome) == locker.OutcomeRunning:
 		return "an earlier run had not ended"
 	case j.FromCrontab:
 		return "no host ran it"
-	case !first.After(j.Added):
-		return "no replica was running"
 	}
 	return cmp.Or(j.trouble, "a newer tick fell due first")
 }

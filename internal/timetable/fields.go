@@ -29,7 +29,7 @@ func translate(fields []string) (_ []string, lastDay bool, err error) {
 	case strings.HasPrefix(fields[0], "@"):
 		return fields, false, nil
 	case len(fields) != len(fieldNames):
-		return nil, false, fmt.Errorf(`it has %d fields, and needs exactly 5 fields: minute, hour, day, month and weekday; for seconds write "@every 30s" or the like`, len(fields))
+		return nil, false, fmt.Errorf(`it has %d fields, and needs exactly 5 fields: minute, hour, day, month and weekday; a zone goes first, as CRON_TZ=Europe/Paris, and for seconds write "@every 30s" or the like`, len(fields))
 	}
 	fields = slices.Clone(fields)
 	for i, field := range fields {

@@ -36,6 +36,8 @@ func Parse(text string, loc *time.Location) (spec Spec, err error) {
 	switch {
 	case len(fields) == 0:
 		err = errors.New(`it gives no times; write five fields such as "30 2 * * *", or "@daily", or "@every 5m"`)
+	case strings.ContainsAny(fields[0][:1], `"'`):
+		err = errors.New("it is in quotes; leave them out")
 	case fields[0] == "@every":
 		spec.interval, err = parseInterval(fields[1:])
 		spec.Text = Every(spec.interval).Text
@@ -73,7 +75,7 @@ func loadZone(name string) (*time.Location, error) {
 	case strings.ContainsAny(name, "+-") && !strings.Contains(name, "/"):
 		return nil, fmt.Errorf("the time zone %q is an offset, whose sign programs read in opposite ways; name a place, such as Asia/Shanghai", name)
 	}
-	return nil, fmt.Errorf(`%w (on a host without a time zone database, import _ "time/tzdata")`, err)
+	return nil, fmt.Errorf(`%w; write it as in Europe/Paris, and on a host without a time zone database, import _ "time/tzdata"`, err)
 }
 
 func parseInterval(fields []string) (time.Duration, error) {
