@@ -274,6 +274,55 @@ func TestSpecOfADeployThatWasUndoneIsForgotten(t *testing.T) {
 		f.until(61 * time.Minute)
 		assert.Equal(t, "@hourly", f.info().Spec)
 		f.expectOnce(minutes(60))
+		f.expectMissed(1, 30*time.Minute, "different specs")
+	})
+	for _, hours := range []time.Duration{3, 24, 49} { // each tick of the other spec is one of this
+		inFleet(t, func(t *testing.T, f *fleet) {
+			r := f.start("@hourly", 0)
+			f.until(time.Minute)
+			f.start("@daily", 0).stop()
+			f.until(hours*time.Hour + time.Minute)
+			assert.Equal(t, hours > 24, f.info().Spec == "@hourly")
+			r.stop()
+			f.until((hours+3)*time.Hour + time.Minute)
+			f.start("@hourly", 0)
+			assert.Len(t, f.done, int(hours)+1)
+			f.expectMissed(2, (hours+2)*time.Hour, "no replica was running")
+		})
+	}
+}
+
+func TestNewSpecsTickBehindAnOldReplicasRunIsReported(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.start("*/10 * * * *", 35*time.Minute)
+		f.until(5 * time.Minute)
+		f.start("15 * * * *", 0)
+		f.until(31 * time.Minute)
+		assert.EqualValues(t, 2, f.info().Missed, "at 15 and 20 minutes")
+		assert.Equal(t, "15 * * * *", f.info().Spec)
+	})
+}
+
+func TestWildClockSettlesNothing(t *testing.T) {
+	startAhead := func(f *fleet, spec string, lead time.Duration) {
+		wild := f.replica()
+		wild.skew.Store(int64(lead))
+		require.NoError(f.t, wild.Add("job", spec, f.job(0)))
+		wild.start()
+	}
+	inFleet(t, func(t *testing.T, f *fleet) { // while it waits for the key, its tick comes within reach
+		f.start("*/5 * * * *", 12*time.Minute, schedule.EveryTick())
+		f.until(6 * time.Minute)
+		startAhead(f, "*/5 * * * *", 15*time.Minute)
+		f.until(30 * time.Minute)
+		assert.Equal(t, minutes(5, 10, 15), f.started)
+	})
+	inFleet(t, func(_ *testing.T, f *fleet) {
+		f.start("*/10 * * * *", 0)
+		f.until(11 * time.Minute)
+		startAhead(f, "@daily", 5*time.Hour)
+		f.until(31 * time.Minute)
+		f.expectOnce(minutes(10, 20, 30))
 	})
 }
 

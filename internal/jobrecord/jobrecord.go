@@ -27,7 +27,8 @@ type Record struct {
 // A Run is the latest that was begun.
 type Run struct {
 	Tick     time.Time     `json:"tick,omitzero"`
-	Outcome  string        `json:"outcome"` // a locker.Outcome
+	Spec     string        `json:"spec,omitzero"` // of its replica, if that was not the record's
+	Outcome  string        `json:"outcome"`       // a locker.Outcome
 	Error    string        `json:"error,omitzero"`
 	Holder   string        `json:"holder,omitzero"`
 	Started  time.Time     `json:"started,omitzero"`

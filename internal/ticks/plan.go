@@ -14,6 +14,9 @@ import (
 // Grace is how long a replica that will not run a tick leaves it to others, before it reports it.
 const Grace = 2 * time.Second
 
+// longestDeploy is how long a replica with an older spec leaves the record to the newer one.
+const longestDeploy = 24 * time.Hour
+
 // instant is less than the time between any two ticks.
 const instant = time.Microsecond
 
@@ -22,7 +25,8 @@ type Plan struct {
 	Tick      time.Time // to run; zero if there is none
 	LookAgain bool      // after Grace
 
-	record jobrecord.Record
+	record  jobrecord.Record
+	isAhead bool // of the store's clock, so the tick is to be refused
 }
 
 // Plan reports the ticks that will never be run, and chooses the next one that is due.
@@ -51,8 +55,9 @@ func (j *Job) plan(ctx context.Context, now time.Time) (plan Plan, err error) {
 	if err != nil {
 		return plan, err
 	}
-	if tick, isAhead := j.Times.Newest(storeNow.Add(locker.MaxTickLead), now); isAhead {
-		return Plan{Tick: tick, record: record}, nil // a wild clock must settle nothing, and Once refuses its tick
+	if now.Sub(storeNow) > locker.MaxTickLead { // a wild clock must settle nothing
+		tick, _ := j.Times.Newest(j.Added, now)
+		return Plan{Tick: tick, isAhead: true}, nil
 	}
 	record, err = j.update(ctx, record, func(r *jobrecord.Record) error {
 		if !j.hasKey && j.target != "" && j.isOtherJobs(r, mark) {
@@ -121,6 +126,8 @@ func (j *Job) introduce(r *jobrecord.Record, mark time.Time) {
 		r.Since = added
 	case r.Spec == j.Times.Text || !j.Added.After(r.Since):
 		return
+	case r.Run.Spec == j.Times.Text: // the record's spec is from a deploy that was undone
+		r.Since = later(r.Since, r.Run.Tick)
 	default:
 		takeInMark(r, mark)
 		missUpTo(r, j.timesOf(*r), later(r.Settled, r.Since), j.Added, "its spec was changed")
@@ -165,12 +172,26 @@ func (j *Job) choose(r *jobrecord.Record, now time.Time) (plan Plan) {
 		default:
 			plan.Tick = newest
 		}
+		if r.Spec != j.Times.Text {
+			j.passOtherSpec(r, later(passUpTo, plan.Tick.Add(-instant)), now)
+		}
 		missUpTo(r, j.Times, from, passUpTo, j.reason(r, j.Times.Next(from)))
 	}
 	if isUnfinished(r.Run) && (!j.FromCrontab || r.Run.Tick.Equal(now)) {
 		plan.Tick = r.Run.Tick
 	}
 	return plan
+}
+
+// passOtherSpec is for a replica that is older than the record's spec. It reports that
+// spec's ticks up to a time, and takes the record back if no replica seems to have it.
+func (j *Job) passOtherSpec(r *jobrecord.Record, upTo, now time.Time) {
+	settled := r.Settled
+	missUpTo(r, j.timesOf(*r), later(settled, r.Since), upTo, "replicas had different specs")
+	isUnattended := r.Settled.After(settled) && !isUnfinished(r.Run)
+	if isUnattended || now.Sub(r.Since) > longestDeploy {
+		r.Spec, r.Since = j.Times.Text, later(r.Since, settled)
+	}
 }
 
 // reason says why ticks were missed, from this one on.
@@ -194,7 +215,7 @@ func (j *Job) reason(r *jobrecord.Record, first time.Time) string {
 func missUpTo(r *jobrecord.Record, times timetable.Spec, from, upTo time.Time, reason string) {
 	if last, found := times.Newest(from, upTo); found {
 		miss(r, times.Count(from, last), last, reason)
-		r.Settled = last.UTC()
+		r.Settled = later(r.Settled, last.UTC())
 	}
 }
 

@@ -55,6 +55,9 @@ var (
 
 // begin records the run. The job's key is held, so no other run is under way.
 func (j *Job) begin(ctx context.Context, plan Plan) (jobrecord.Record, error) {
+	if plan.isAhead { // Once has refused it, unless it had to wait
+		return plan.record, fmt.Errorf("%w: check this host's clock", locker.ErrTickAhead)
+	}
 	tick, started := plan.Tick.UTC(), time.Now().UTC()
 	return j.update(ctx, plan.record, func(r *jobrecord.Record) error {
 		if isUnfinished(r.Run) && !r.Run.Tick.Equal(tick) {
@@ -73,12 +76,12 @@ func (j *Job) begin(ctx context.Context, plan Plan) (jobrecord.Record, error) {
 		case isUnfinished(r.Run):
 			return ErrPlanAgain
 		}
-		if r.Spec != j.Times.Text && r.Next.Before(tick.Add(-Grace)) { // no replica has the newer spec any more
-			r.Spec, r.Since = j.Times.Text, later(r.Since, tick.Add(-instant))
-		}
 		r.Type = j.Type
 		r.Settled = later(r.Settled, tick)
 		r.Run = jobrecord.Run{Tick: tick, Outcome: string(locker.OutcomeRunning), Holder: j.Locks.JobRecords().Holder(), Started: started}
+		if r.Spec != j.Times.Text {
+			r.Run.Spec = j.Times.Text
+		}
 		return nil
 	})
 }
