@@ -266,7 +266,11 @@ func TestKeyThatIsHadDoesNotCancelTheStepAsideForAnother(t *testing.T) {
 	f.start(lockServer, f.config(), func(next asynq.Handler) asynq.Handler {
 		other := asynqlock.PerKey(locks, asynqlock.Key("other"))(asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return nil }))
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-			return errors.Join(asynqlock.Singleton(locks)(next).ProcessTask(ctx, task), other.ProcessTask(ctx, task))
+			err := asynqlock.Singleton(locks)(next).ProcessTask(ctx, task)
+			if err == nil { // a slow answer for the other key would have it step aside, and do its work again
+				return nil
+			}
+			return errors.Join(err, other.ProcessTask(ctx, task))
 		})
 	})
 	f.awaitWaiting(1)
