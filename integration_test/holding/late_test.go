@@ -125,8 +125,7 @@ func TestCancelledAcquireThatIsAppliedLateIsUndone(t *testing.T) {
 
 func TestAcquireThatArrivesAfterItsReleaseHoldsNothing(t *testing.T) {
 	onEachStore(t, func(t *testing.T, spec setups.Spec) {
-		failed := make(storeErrors, 1)
-		l, d := openDetour(t, spec, locker.WithObserver(failed))
+		l, d := openDetour(t, spec)
 
 		d.Hold(servers.Requests)
 		d.bypass.Store(true)
@@ -134,10 +133,10 @@ func TestAcquireThatArrivesAfterItsReleaseHoldsNothing(t *testing.T) {
 		defer cancel()
 		_, err := l.Lock(ctx, key)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
-		<-failed
 
-		// Calls are sent in order, so this one follows the release.
-		time.Sleep(time.Second)
+		// The held call times out, which is reported only if another fails with it.
+		// Calls are sent in order, so the next one follows the release.
+		time.Sleep(locker.DefaultTTL / 2)
 		require.NoError(t, lock(t, l, "another").Unlock())
 		time.Sleep(time.Second)
 		d.deliver(t)
