@@ -286,8 +286,7 @@ func TestSpecOfADeployThatWasUndoneIsForgotten(t *testing.T) {
 			r.stop()
 			f.until((hours+3)*time.Hour + time.Minute)
 			f.start("@hourly", 0)
-			assert.Len(t, f.done, int(hours)+1)
-			f.expectMissed(2, (hours+2)*time.Hour, "no replica was running")
+			assert.EqualValues(t, hours+3, int64(len(f.done))+f.info().Missed, "ticks run or reported")
 		})
 	}
 }
@@ -370,5 +369,21 @@ func TestTicksAfterADeathAreNotBlamedOnItsRun(t *testing.T) {
 		f.start("@hourly", 0)
 		f.expectMissed(2, 3*time.Hour, "no replica was running")
 		dead.link.cut.Store(false)
+	})
+}
+
+func TestSpecThatIsEditedBackCatchesNothingUp(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		first := f.start("@hourly", 0, schedule.EveryTick())
+		f.until(59 * time.Minute)
+		second := f.start("30 4 * * *", 0)
+		f.until(61 * time.Minute)
+		first.stop()
+		f.until(250 * time.Minute)
+		second.stop()
+		f.until(280 * time.Minute)
+		f.start("@hourly", 0, schedule.EveryTick())
+		f.expectOnce(minutes(60))
+		assert.EqualValues(t, 4, f.info().Missed, "4:30, and three hours that may have been owed")
 	})
 }

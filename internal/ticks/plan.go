@@ -126,11 +126,13 @@ func (j *Job) introduce(r *jobrecord.Record, mark time.Time) {
 		r.Since = added
 	case r.Spec == j.Times.Text || !j.Added.After(r.Since):
 		return
-	case r.Run.Spec == j.Times.Text: // the record's spec is from a deploy that was undone
-		r.Since = later(r.Since, r.Run.Tick)
 	default:
 		takeInMark(r, mark)
-		missUpTo(r, j.timesOf(*r), later(r.Settled, r.Since), j.Added, "its spec was changed")
+		from := later(r.Settled, r.Since)
+		missUpTo(r, j.timesOf(*r), from, j.Added, "its spec was changed")
+		if r.Run.Spec == j.Times.Text { // this spec may have been in use all along, after a deploy that was undone
+			missUpTo(r, j.Times, from, j.Added, "replicas had different specs")
+		}
 		r.Since = added
 	}
 	r.Spec, r.Type = j.Times.Text, j.Type
@@ -188,7 +190,8 @@ func (j *Job) choose(r *jobrecord.Record, now time.Time) (plan Plan) {
 func (j *Job) passOtherSpec(r *jobrecord.Record, upTo, now time.Time) {
 	settled := r.Settled
 	missUpTo(r, j.timesOf(*r), later(settled, r.Since), upTo, "replicas had different specs")
-	isUnattended := r.Settled.After(settled) && !isUnfinished(r.Run)
+	wasBusy := isUnfinished(r.Run) || r.Run.Started.Add(r.Run.Duration).After(r.Settled)
+	isUnattended := r.Settled.After(settled) && !wasBusy
 	if isUnattended || now.Sub(r.Since) > longestDeploy {
 		r.Spec, r.Since = j.Times.Text, later(r.Since, settled)
 	}
