@@ -276,15 +276,15 @@ func TestSpecOfADeployThatWasUndoneIsForgotten(t *testing.T) {
 		f.expectOnce(minutes(60))
 		f.expectMissed(1, 30*time.Minute, "different specs")
 	})
-	for _, hours := range []time.Duration{3, 24, 49} { // each tick of the other spec is one of this
+	for _, hours := range []int{3, 24, 49} { // each tick of the other spec is one of this
 		inFleet(t, func(t *testing.T, f *fleet) {
 			r := f.start("@hourly", 0)
 			f.until(time.Minute)
 			f.start("@daily", 0).stop()
-			f.until(hours*time.Hour + time.Minute)
+			f.until(time.Duration(hours)*time.Hour + time.Minute)
 			assert.Equal(t, hours > 24, f.info().Spec == "@hourly")
 			r.stop()
-			f.until((hours+3)*time.Hour + time.Minute)
+			f.until(time.Duration(hours+3)*time.Hour + time.Minute)
 			f.start("@hourly", 0)
 			assert.EqualValues(t, hours+3, int64(len(f.done))+f.info().Missed, "ticks run or reported")
 		})

@@ -114,14 +114,15 @@ func TestHolderLeftWithTheOldPrimaryIsToldBeforeAnotherEnters(t *testing.T) {
 // The old primary had dropped this waiter, and let the one behind it in.
 func TestWaiterFromBeforeAFailoverGoesToTheBack(t *testing.T) {
 	p := newPair(t)
-	first, ahead, holder := p.session(p.gorm()), p.session(p.gorm()), p.open()
+	// A longer lease time would lengthen the pause.
+	first, ahead, holder := p.sessionWithTTL(p.gorm(), locker.DefaultTTL), p.sessionWithTTL(p.gorm(), locker.DefaultTTL), p.open()
 	claim := locker.Claim{ID: 1, Key: "key", Limit: 1, Queue: true}
 	for _, session := range []locker.Session{first, ahead} {
 		_, err := session.Try(p.ctx, claim)
 		require.NoError(t, err)
 	}
 	require.NoError(t, first.Release(p.ctx, claim))
-	p.exec("DELETE FROM joblock WHERE claim = 'longest'") // those sessions' lease time would outlast the test
+	p.exec("UPDATE joblock SET expires = '2999-01-01' WHERE lock_key = 'key'") // as nobody renews the waiter
 	p.stopReplicating()
 	p.exec("DELETE FROM joblock WHERE max_holders > 0")
 	lease := p.lock(holder, "key")

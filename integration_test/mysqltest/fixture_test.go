@@ -105,9 +105,11 @@ func (s *fixture) open(opts ...locker.Option) *locker.Locker {
 }
 
 // session is the store with no Locker to repeat its calls or to queue them.
-func (s *fixture) session(db *gorm.DB) locker.Session {
+func (s *fixture) session(db *gorm.DB) locker.Session { return s.sessionWithTTL(db, 10*waitTimeout) }
+
+func (s *fixture) sessionWithTTL(db *gorm.DB, ttl time.Duration) locker.Session {
 	session, err := gormlock.New(db).Open(s.ctx, locker.SessionConfig{
-		ID: rand.Text()[:16], Holder: "test", TTL: 10 * waitTimeout, Timeout: waitTimeout, Logger: slog.Default(),
+		ID: rand.Text()[:16], Holder: "test", TTL: ttl, Timeout: waitTimeout, Logger: slog.Default(),
 		Admit: func(locker.ClaimID, int64) {}, Recheck: func() {},
 	})
 	require.NoError(s, err)

@@ -57,10 +57,10 @@ func TestLateRenewalNeverShortensALease(t *testing.T) {
 	require.NoError(t, err)
 	claim.Fence, claim.Held = answer.Fence, true
 
-	s.exec("UPDATE joblock SET expires = '2999-01-01' WHERE claim <> ''")
+	s.exec("UPDATE joblock SET expires = '2999-01-01' WHERE max_holders > 0")
 	_, err = session.Renew(s.ctx, []locker.Claim{claim})
 	require.NoError(t, err)
-	assert.EqualValues(t, 2999, s.number("SELECT YEAR(expires) FROM joblock WHERE claim <> ''"))
+	assert.EqualValues(t, 2999, s.number("SELECT YEAR(expires) FROM joblock WHERE max_holders > 0"))
 }
 
 // A TryLock finds the key free, joins just behind a rival and withdraws. Its

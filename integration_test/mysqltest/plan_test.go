@@ -87,8 +87,8 @@ func TestOneBatchTellsSimilarKeysApart(t *testing.T) {
 		claim.Fence, claim.Held = answer.Fence, true
 		claims = append(claims, claim)
 	}
-	s.exec("UPDATE joblock SET expires = UTC_TIMESTAMP() + INTERVAL 100 SECOND WHERE claim <> ''")
+	s.exec("UPDATE joblock SET expires = UTC_TIMESTAMP() + INTERVAL 100 SECOND WHERE max_holders > 0")
 	_, err := session.Renew(s.ctx, claims)
 	require.NoError(t, err)
-	assert.EqualValues(t, len(claims), s.number("SELECT COUNT(*) FROM joblock WHERE claim <> '' AND expires > UTC_TIMESTAMP() + INTERVAL 200 SECOND"))
+	assert.EqualValues(t, len(claims), s.number("SELECT COUNT(*) FROM joblock WHERE max_holders > 0 AND expires > UTC_TIMESTAMP() + INTERVAL 200 SECOND"))
 }
