@@ -30,7 +30,9 @@ func TestConnectionThatFindsItselfOnAnotherServerPauses(t *testing.T) {
 	s := newFixtureOnOwnServer(t)
 	l := s.open()
 	require.NoError(t, s.lock(l, "key").Unlock())
-	s.admin("SET GLOBAL server_id = 99") // as when a proxy moves the connection
+	// As when a proxy moves the connection. MySQL's server_uuid cannot be changed.
+	s.exec("UPDATE joblock SET holder = 'the server before' WHERE claim = 'server'")
+	s.admin("SET GLOBAL server_id = 99")
 	s.lock(l, "key")
 	assert.Positive(t, s.number("SELECT fence FROM joblock WHERE claim = 'server'"))
 }

@@ -4,7 +4,6 @@ import (
 	"database/sql"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -77,10 +76,7 @@ func (m *MySQL) StartCopy(tb TB, id int) *MySQL {
 	return startMySQL(tb, opts, func(data string) error {
 		m.Pause()
 		defer m.Resume()
-		if err := os.CopyFS(data, os.DirFS(m.data)); err != nil {
-			return err
-		}
-		return os.RemoveAll(filepath.Join(data, "auto.cnf")) // MySQL's server_uuid
+		return copyAsNewServer(data, os.DirFS(m.data))
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -73,7 +74,14 @@ func (in *mysqlInstallation) args(data string) []string {
 	return append(args, "--loose-innodb-redo-log-capacity=32M", "--loose-mysqlx=OFF")
 }
 
-func (in *mysqlInstallation) copyData(dir string) error { return os.CopyFS(dir, in.data) }
+func (in *mysqlInstallation) copyData(dir string) error { return copyAsNewServer(dir, in.data) }
+
+func copyAsNewServer(dir string, data fs.FS) error {
+	if err := os.CopyFS(dir, data); err != nil {
+		return err
+	}
+	return os.RemoveAll(filepath.Join(dir, "auto.cnf")) // MySQL's server_uuid
+}
 
 func archive(dir string) (*zip.Reader, error) {
 	file, err := os.CreateTemp("", "joblock-mysql-")
