@@ -114,3 +114,19 @@ func TestSpecThatIsEditedBackCatchesNothingUp(t *testing.T) {
 		assert.EqualValues(t, 4, f.info().Missed, "4:30, and three hours that may have been owed")
 	})
 }
+
+func TestMarkOfTheFirstReleaseHidesNoTickAfterADeployThatWasUndone(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		r := f.start("@hourly", 0)
+		f.until(time.Minute)
+		f.start("@daily", 0).stop()
+		f.until(61 * time.Minute)
+		r.stop()
+		f.until(2 * time.Hour)
+		_, err := r.locks.Once(t.Context(), "job", time.Now(), func(context.Context) error { return nil })
+		require.NoError(t, err)
+		f.until(250 * time.Minute)
+		f.start("@hourly", 0)
+		f.expectMissed(2, 4*time.Hour, "different specs")
+	})
+}

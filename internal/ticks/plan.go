@@ -127,10 +127,11 @@ func (j *Job) introduce(r *jobrecord.Record, mark time.Time) {
 	case r.Spec == j.Times.Text || !j.Added.After(r.Since):
 		return
 	default:
+		ranLast := r.Run.Spec == j.Times.Text
 		takeInMark(r, mark)
 		from := later(r.Settled, r.Since)
 		missUpTo(r, j.timesOf(*r), from, j.Added, "its spec was changed")
-		if r.Run.Spec == j.Times.Text { // this spec may have been in use all along, after a deploy that was undone
+		if ranLast { // this spec may have been in use all along, after a deploy that was undone
 			missUpTo(r, j.Times, from, j.Added, "replicas had different specs")
 		}
 		r.Since = added
