@@ -31,7 +31,7 @@ type dispatcher struct {
 	server        *Server
 	checkInterval time.Duration
 	woken         chan struct{}
-	hasFreeSlot   atomic.Bool // asynq is in a dequeue
+	isDequeuing   atomic.Bool
 
 	// Only asynq's one goroutine that dequeues uses these.
 	consumers   map[*broker.Queue]*broker.Consumer
@@ -59,8 +59,8 @@ func (d *dispatcher) sleep() {
 // Dequeue does not heed a turn that is granted in the middle of a round, since
 // a queue of higher priority may have been passed already.
 func (d *dispatcher) Dequeue(queue *broker.Queue, call broker.Call) (*broker.Task, error) {
-	d.hasFreeSlot.Store(true)
-	defer d.hasFreeSlot.Store(false)
+	d.isDequeuing.Store(true)
+	defer d.isDequeuing.Store(false)
 	if d.emptyQueues == len(d.consumers) {
 		d.sleep()
 		d.emptyQueues = 0
@@ -101,7 +101,7 @@ func (d *dispatcher) Finish(ctx context.Context, queue *broker.Queue, id string,
 			return nil
 		}
 		finish = a.Finish
-		if a.hasSuccessor && d.hasFreeSlot.Load() {
+		if a.hasSuccessor && d.isDequeuing.Load() {
 			time.Sleep(successorsLead)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -37,6 +38,7 @@ type Server struct {
 	ownClient       redis.UniversalClient // nil if the client is the caller's
 	queues          []*broker.Queue
 	shutdownTimeout time.Duration
+	slots           int
 	log             leveledLog
 
 	dispatcher   dispatcher
@@ -71,6 +73,7 @@ func NewServerFromRedisClient(c redis.UniversalClient, cfg asynq.Config) *Server
 	s := &Server{
 		shutdownTimeout: cmp.Or(cfg.ShutdownTimeout, asynqShutdownTimeout),
 		log:             newLeveledLog(cfg.Logger, cfg.LogLevel),
+		slots:           cmp.Or(max(cfg.Concurrency, 0), runtime.NumCPU()),
 		attempts:        attempts{latest: map[taskID]*attempt{}},
 		done:            make(chan struct{}),
 	}
@@ -82,7 +85,7 @@ func NewServerFromRedisClient(c redis.UniversalClient, cfg asynq.Config) *Server
 		woken:         make(chan struct{}, 1),
 		consumers:     map[*broker.Queue]*broker.Consumer{},
 	}
-	s.waiters = waiters{wake: s.dispatcher.wake, byBacklog: map[string]*waiter{}}
+	s.waiters = waiters{wake: s.dispatcher.wake, hasFreeSlot: s.hasFreeSlot, byBacklog: map[string]*waiter{}}
 	s.sweeper = sweeper{server: s}
 	for _, name := range servedQueues(cfg) {
 		queue := broker.NewQueue(c, name)
@@ -111,6 +114,11 @@ func servedQueues(cfg asynq.Config) []string {
 		return []string{"default"}
 	}
 	return queues
+}
+
+// hasFreeSlot allows for the slot that asynq takes before it asks for a task.
+func (s *Server) hasFreeSlot() bool {
+	return s.dispatcher.isDequeuing.Load() || s.attempts.slotsInUse() < s.slots
 }
 
 func (s *Server) stopSteppingAside(why string) {

@@ -2,6 +2,7 @@ package asynqlock
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -21,18 +22,15 @@ type turn struct {
 
 // awaitSlot returns nil once a task has the leases, and otherwise unlocks them.
 func (ws *waiters) awaitSlot(ctx context.Context, w *waiter, grants []grant) error {
+	ws.mu.Lock() // before the time is read, or a round that began later could miss the turn in its first queue
 	t := &turn{waiter: w, grantedAt: time.Now(), taken: make(chan struct{}), grants: grants}
-	ws.mu.Lock()
 	ws.turns = append(ws.turns, t)
 	ws.mu.Unlock()
 	ws.wake()
 
-	err := errMissedTurn
-	select {
-	case <-t.taken:
-	case <-time.After(ws.slotTimeout(w)):
-	case <-ctx.Done():
-		err = ctx.Err()
+	err := t.await(ctx, ws.slotTimeout(w))
+	if errors.Is(err, errMissedTurn) && ws.hasFreeSlot() {
+		err = t.await(ctx, slowDequeueTimeout)
 	}
 
 	t.mu.Lock()
@@ -43,6 +41,18 @@ func (ws *waiters) awaitSlot(ctx context.Context, w *waiter, grants []grant) err
 	}
 	unlockAll(unused)
 	return err
+}
+
+// await returns nil if a task takes the turn in time.
+func (t *turn) await(ctx context.Context, timeout time.Duration) error {
+	select {
+	case <-t.taken:
+		return nil
+	case <-time.After(timeout):
+		return errMissedTurn
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // endTurn returns the turn's leases, if it still has them. The caller holds t.mu.

@@ -23,6 +23,11 @@ const (
 	firstSlotTimeout = 100 * time.Millisecond
 	maxDoublings     = 8
 
+	// slowDequeueTimeout is how much longer the key is kept if a slot is free, and so
+	// it is Redis that is slow. Heads that come back without their key race for it,
+	// whatever the priorities of their queues.
+	slowDequeueTimeout = 2 * time.Second
+
 	// A waiter that holds some of its keys waits this many times as long for the rest.
 	innerKeyTimeoutFactor = 20
 
@@ -73,8 +78,9 @@ type waiter struct {
 
 // waiters has a Server's waiters, and the turns that they have been granted.
 type waiters struct {
-	wake    func() // ends the Server's idle sleep
-	running sync.WaitGroup
+	wake        func() // ends the Server's idle sleep
+	hasFreeSlot func() bool
+	running     sync.WaitGroup
 
 	mu        sync.Mutex
 	stopped   bool
