@@ -130,3 +130,53 @@ func TestMarkOfTheFirstReleaseHidesNoTickAfterADeployThatWasUndone(t *testing.T)
 		f.expectMissed(2, 4*time.Hour, "different specs")
 	})
 }
+
+func TestOldSpecsTickThatTheNewOnesOvertakesIsReportedOnce(t *testing.T) {
+	inFleet(t, func(_ *testing.T, f *fleet) {
+		old := []*replica{f.start("0,20 * * * *", 0), f.start("0,20 * * * *", 0)}
+		f.until(5 * time.Minute)
+		f.start("25 * * * *", 0)
+		for _, isCut := range []bool{true, false} {
+			for _, r := range old {
+				r.link.cut.Store(isCut)
+			}
+			f.until(time.Since(f.began) + 25*time.Minute)
+		}
+		f.until(61 * time.Minute)
+		f.expectOnce(minutes(25, 60))
+		f.expectMissed(1, 20*time.Minute, "different specs")
+	})
+}
+
+func TestOldSpecsTickThatLosesTheRaceForTheKeyIsReportedAtOnce(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		old := f.start("20 * * * *", 0)
+		f.until(5 * time.Minute)
+		f.start("25 * * * *", 0)
+		lease, err := f.replica().locks.Lock(t.Context(), "job")
+		require.NoError(t, err)
+		f.until(21 * time.Minute)
+		old.link.cut.Store(true) // it loses its place in the line
+		f.until(26 * time.Minute)
+		require.NoError(t, lease.Unlock())
+		f.until(27 * time.Minute)
+		old.link.cut.Store(false)
+		f.until(28 * time.Minute)
+		f.expectOnce(minutes(25))
+		f.expectMissed(1, 20*time.Minute, "different specs")
+	})
+}
+
+func TestTickThatBothSpecsMissCountsOnce(t *testing.T) {
+	inFleet(t, func(_ *testing.T, f *fleet) {
+		old := f.start("*/10 * * * *", 0)
+		f.until(time.Minute)
+		f.start("*/20 * * * *", 0).stop()
+		old.link.cut.Store(true)
+		f.until(55 * time.Minute)
+		old.link.cut.Store(false)
+		f.until(56 * time.Minute)
+		f.expectOnce(minutes(50))
+		f.expectMissed(4, 40*time.Minute, "different specs")
+	})
+}

@@ -46,10 +46,12 @@ func (r *run) work(ctx context.Context, j *job, leaveSlot func()) {
 		case r.mustTryAgain(ctx, j, plan.Tick, ran, err, failures):
 			timing.Sleep(ctx, 50*time.Millisecond<<min(failures, 4))
 			failures++
-		case !ran && (err != nil || lockopt.Apply(j.ticks.Locking).Skip), j.ticks.Times.Next(plan.Tick).After(r.now()):
+		case !ran && (err != nil || lockopt.Apply(j.ticks.Locking).Skip):
 			return
-		default:
+		case !ran && plan.MayBeOvertaken, !j.ticks.Times.Next(plan.Tick).After(r.now()):
 			failures = 0
+		default:
+			return
 		}
 	}
 }

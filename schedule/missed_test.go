@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/schedule"
 )
@@ -181,6 +180,32 @@ func TestMarkOfTheFirstReleaseCountsAsTheJobHavingBeenSeen(t *testing.T) {
 	})
 }
 
+func TestTicksLeftToTheFirstReleaseAreLoggedUnlessTheyWereSeenToRun(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		runAsFirstRelease := func(tick time.Duration) {
+			_, err := f.replica().locks.Once(t.Context(), "job", f.began.Add(tick), func(context.Context) error {
+				time.Sleep(time.Minute)
+				return nil
+			})
+			require.NoError(t, err)
+		}
+		r := f.start("@hourly", 0)
+		f.until(time.Hour - time.Second)
+		runAsFirstRelease(time.Hour)
+		f.until(2*time.Hour - 2*time.Minute)
+		runAsFirstRelease(2 * time.Hour)
+		f.until(121 * time.Minute)
+		r.stop()
+		assert.Empty(t, f.logged())
+
+		f.until(5 * time.Hour)
+		runAsFirstRelease(5 * time.Hour)
+		f.start("@hourly", 0)
+		assert.Contains(t, f.logged(), "ticks=2 before=2000-01-01T05:00:00")
+		assert.Zero(t, f.info().Missed)
+	})
+}
+
 func TestJobGoesOnWhileItsRecordIsRefused(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		for range 2 {
@@ -256,18 +281,6 @@ func TestWildClockSettlesNothing(t *testing.T) {
 		startAhead(f, "@daily", 5*time.Hour)
 		f.until(31 * time.Minute)
 		f.expectOnce(minutes(10, 20, 30))
-	})
-}
-
-func TestJobBesideAnUnattendedOneOfItsKeySaysSo(t *testing.T) {
-	inFleet(t, func(t *testing.T, f *fleet) {
-		into := func(database string) schedule.JobOption {
-			return func(j *ticks.Job) { j.Target = func(context.Context) (string, error) { return database, nil } }
-		}
-		f.start("@hourly", 0, into("before")).stop()
-		f.until(61 * time.Minute)
-		f.start("@hourly", 0, into("after"))
-		assert.Contains(t, f.logged(), "whose tick nobody has run")
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/joblock/joblock/internal/jobrecord"
 	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/internal/timetable"
 	"github.com/joblock/joblock/internal/timing"
@@ -45,7 +46,9 @@ var errRunElsewhere = errors.New("the period is being run")
 func (j *job) once(ctx context.Context, c *connection, body func(context.Context) error) error {
 	periodic := &ticks.Job{
 		Locks: c.Locker, Key: j.key, Times: j.period.spec, Added: j.period.tick.Add(-time.Nanosecond), FromCrontab: true,
-		Target: func(context.Context) (string, error) { return strings.TrimPrefix(j.period.spec.Text, "@"), nil },
+		Target: func(context.Context) (jobrecord.Target, error) {
+			return jobrecord.Target{Name: strings.TrimPrefix(j.period.spec.Text, "@")}, nil
+		},
 	}
 	for {
 		plan, err := periodic.Plan(ctx, j.period.tick)

@@ -13,15 +13,28 @@ type Record struct {
 	KeepUntil time.Time `json:"-"`
 
 	Spec   string    `json:"spec"`
-	Type   string    `json:"type,omitzero"`   // of an asynq entry's task
-	Target string    `json:"target,omitzero"` // tells apart jobs that ask for the same key
-	Since  time.Time `json:"since,omitzero"`  // when the spec was first seen
+	Type   string    `json:"type,omitzero"` // of an asynq entry's task
+	Target Target    `json:"target,omitzero"`
+	Since  time.Time `json:"since,omitzero"` // when the spec was first seen
 	// Settled is the time up to which each tick has been begun or reported as missed.
 	Settled time.Time `json:"settled,omitzero"`
+	Older   Older     `json:"older,omitzero"`
 	Next    time.Time `json:"next,omitzero"`
 	Run     Run       `json:"run,omitzero"`
 	Missed  Missed    `json:"missed,omitzero"`
 	Writer  string    `json:"writer"` // a session, so that it can recognise its write after a lost reply
+}
+
+// A Target tells apart jobs that ask for the same key.
+type Target struct {
+	Name    string `json:"name"`
+	Created int64  `json:"created,omitzero"` // of an asynq entry's database, in Unix microseconds
+}
+
+// Older is the spec that the record's has replaced, which replicas may still have.
+type Older struct {
+	Spec    string    `json:"spec"`
+	Settled time.Time `json:"settled,omitzero"` // as in the record, for the ticks of this spec
 }
 
 // A Run is the latest that was begun.

@@ -5,9 +5,7 @@ package ticks
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/joblock/joblock/internal/jobrecord"
@@ -29,51 +27,18 @@ type Job struct {
 
 	// Target, if set, tells apart jobs that ask for the same key. The first to come
 	// keeps the key, and with it the mark of any earlier release.
-	Target func(context.Context) (string, error)
+	Target func(context.Context) (jobrecord.Target, error)
 	// FromCrontab says that the job is started once for each tick, and runs no other.
 	FromCrontab bool
 
-	target   string
-	hasKey   bool              // it is sure of its key
+	askedKey string
+	target   jobrecord.Target
+	hasKey   bool              // it has looked for its key, and found or made a record there
 	settled  time.Time         // as far as it has seen, in case the store loses the record
+	foundRun time.Time         // the latest tick that it has found marked when it came to run it
 	trouble  string            // why it could not run its latest tick, if it knows
 	fallback *jobrecord.Record // stands in for the record while the store refuses it
 }
-
-var errOtherJob = errors.New("the key is another job's")
-
-// findKey returns the job's record, under the key that is its own.
-func (j *Job) findKey(ctx context.Context) (r jobrecord.Record, err error) {
-	if j.Target == nil || j.hasKey {
-		return j.load(ctx, j.Key)
-	}
-	target, targetErr := j.Target(ctx)
-	if targetErr != nil { // it can go on for now, unless the key may be another's
-		if r, err = j.load(ctx, j.Key); err == nil && r.Target != "" {
-			err = targetErr
-		}
-		return r, err
-	}
-	j.target = target
-	if r, err = j.load(ctx, j.otherKey()); err != nil {
-		return r, err
-	}
-	if r.Version > 0 {
-		j.useOtherKey()
-		return r, nil
-	}
-	return j.load(ctx, j.Key)
-}
-
-func (j *Job) otherKey() string {
-	key := j.Key + "@" + j.target
-	if len(key) > locker.MaxKeyLen {
-		key = fmt.Sprintf("%s@%.12x", key[:locker.MaxKeyLen/2], sha256.Sum256([]byte(key)))
-	}
-	return key
-}
-
-func (j *Job) useOtherKey() { j.Key, j.hasKey = j.otherKey(), true }
 
 // load goes on without the store's record if that is refused, as when its table is
 // missing. The mark still keeps a tick from running twice.

@@ -14,9 +14,6 @@ import (
 // Grace is how long a replica that will not run a tick leaves it to others, before it reports it.
 const Grace = 2 * time.Second
 
-// longestDeploy is how long a replica with an older spec leaves the record to the newer one.
-const longestDeploy = 24 * time.Hour
-
 // instant is less than the time between any two ticks.
 const instant = time.Microsecond
 
@@ -24,6 +21,9 @@ const instant = time.Microsecond
 type Plan struct {
 	Tick      time.Time // to run; zero if there is none
 	LookAgain bool      // after Grace
+	// MayBeOvertaken says that the replica has an older spec than the record. If it does
+	// not get to run the tick, only its next plan can tell whether another has.
+	MayBeOvertaken bool
 
 	record  jobrecord.Record
 	isAhead bool // of the store's clock, so the tick is to be refused
@@ -35,9 +35,8 @@ func (j *Job) Plan(ctx context.Context, now time.Time) (Plan, error) {
 		j.Added = now
 	}
 	plan, err := j.plan(ctx, now.UTC())
-	if errors.Is(err, errOtherJob) {
-		j.warnIfUnattended(ctx, plan.record, now)
-		j.useOtherKey()
+	for errors.Is(err, errOtherJob) {
+		j.leaveKey(ctx, plan.record, now)
 		plan, err = j.plan(ctx, now.UTC())
 	}
 	if err != nil {
@@ -59,18 +58,22 @@ func (j *Job) plan(ctx context.Context, now time.Time) (plan Plan, err error) {
 		tick, _ := j.Times.Newest(j.Added, now)
 		return Plan{Tick: tick, isAhead: true}, nil
 	}
+	var unrecorded int64
 	record, err = j.update(ctx, record, func(r *jobrecord.Record) error {
-		if !j.hasKey && j.target != "" && j.isOtherJobs(r, mark) {
+		if j.isOtherJobs(r, mark) {
 			return errOtherJob
 		}
+		unrecorded = j.unrecordedBefore(r, mark)
 		j.introduce(r, mark)
 		takeInMark(r, mark)
+		j.missOvertaken(r)
 		plan = j.choose(r, now)
 		return nil
 	})
 	plan.record = record
 	if err == nil {
-		j.hasKey = j.target != ""
+		j.reportUnrecorded(ctx, unrecorded, mark)
+		j.hasKey = j.target.Name != ""
 		j.settled = later(j.settled, record.Settled)
 	}
 	return plan, err
@@ -86,69 +89,7 @@ func (j *Job) Reporter() func(ctx context.Context, now time.Time) {
 	}
 }
 
-// warnIfUnattended is for the record of another job with this one's key. It may be this
-// job's own, from before its Redis database was emptied or replaced.
-func (j *Job) warnIfUnattended(ctx context.Context, other jobrecord.Record, now time.Time) {
-	if !j.FromCrontab && other.Next.Before(now.Add(-Grace)) {
-		j.Locks.Logger().WarnContext(ctx, "joblock: an entry starts as a new job, beside one like it for another queue or Redis database, whose tick nobody has run",
-			"job", j.otherKey(), "other", j.Key, "tick", other.Next)
-	}
-}
-
-func (j *Job) isOtherJobs(r *jobrecord.Record, mark time.Time) bool {
-	if r.Target != "" {
-		return r.Target != j.target
-	}
-	return j.FromCrontab && !mark.IsZero() && !j.isTick(mark)
-}
-
-func (j *Job) isTick(t time.Time) bool { return j.Times.Next(t.Add(-instant)).Equal(t) }
-
-// timesOf returns the record's spec, which during a deploy may be another replica's.
-func (j *Job) timesOf(r jobrecord.Record) timetable.Spec {
-	if r.Spec != j.Times.Text {
-		if times, err := timetable.Parse(r.Spec, time.UTC); err == nil {
-			return times
-		}
-	}
-	return j.Times
-}
-
-// introduce notes since when the job has had its spec. Of two specs in a rolling
-// deploy, the record takes that of the replica which started later.
-func (j *Job) introduce(r *jobrecord.Record, mark time.Time) {
-	added := later(j.Added, j.settled).UTC()
-	r.Target = cmp.Or(j.target, r.Target)
-	switch {
-	case r.Since.IsZero() && !mark.IsZero() && j.isTick(mark): // an earlier release has run it with this spec
-		r.Since = mark.UTC()
-	case r.Since.IsZero(), r.Spec == j.Times.Text && added.Before(r.Since):
-		r.Since = added
-	case r.Spec == j.Times.Text || !j.Added.After(r.Since):
-		return
-	default:
-		ranLast := r.Run.Spec == j.Times.Text
-		takeInMark(r, mark)
-		from := later(r.Settled, r.Since)
-		missUpTo(r, j.timesOf(*r), from, j.Added, "its spec was changed")
-		if ranLast { // this spec may have been in use all along, after a deploy that was undone
-			missUpTo(r, j.Times, from, j.Added, "replicas had different specs")
-		}
-		r.Since = added
-	}
-	r.Spec, r.Type = j.Times.Text, j.Type
-}
-
-// takeInMark is for a run that has marked its tick and left the record as it was.
-func takeInMark(r *jobrecord.Record, mark time.Time) {
-	switch {
-	case mark.After(r.Run.Tick):
-		r.Run = jobrecord.Run{Tick: mark.UTC(), Outcome: string(locker.OutcomeUnknown)}
-	case mark.Equal(r.Run.Tick) && isUnfinished(r.Run):
-		r.Run.Outcome = string(locker.OutcomeUnknown)
-	}
-	r.Settled = later(r.Settled, mark.UTC())
-}
+func isTickOf(times timetable.Spec, t time.Time) bool { return times.Next(t.Add(-instant)).Equal(t) }
 
 func isUnfinished(run jobrecord.Run) bool {
 	outcome := locker.Outcome(run.Outcome)
@@ -157,9 +98,11 @@ func isUnfinished(run jobrecord.Run) bool {
 
 // choose also counts in r the ticks that it passes over.
 func (j *Job) choose(r *jobrecord.Record, now time.Time) (plan Plan) {
+	settled := r.Settled
 	from := later(r.Settled, r.Since)
 	if r.Spec != j.Times.Text {
 		from = later(r.Settled, j.Added)
+		plan.MayBeOvertaken = true
 	}
 	if newest, isDue := j.Times.Newest(from, now); isDue {
 		passUpTo := newest.Add(-instant)
@@ -175,27 +118,18 @@ func (j *Job) choose(r *jobrecord.Record, now time.Time) (plan Plan) {
 		default:
 			plan.Tick = newest
 		}
-		if r.Spec != j.Times.Text {
-			j.passOtherSpec(r, later(passUpTo, plan.Tick.Add(-instant)), now)
+		reason := j.reason(r, j.Times.Next(from))
+		if r.Spec == j.Times.Text {
+			missUpTo(r, j.Times, from, passUpTo, reason)
+		} else {
+			j.missOwn(r, from, passUpTo, reason)
+			j.passNewerSpec(r, settled, later(passUpTo, plan.Tick.Add(-instant)), now)
 		}
-		missUpTo(r, j.Times, from, passUpTo, j.reason(r, j.Times.Next(from)))
 	}
 	if isUnfinished(r.Run) && (!j.FromCrontab || r.Run.Tick.Equal(now)) {
 		plan.Tick = r.Run.Tick
 	}
 	return plan
-}
-
-// passOtherSpec is for a replica that is older than the record's spec. It reports that
-// spec's ticks up to a time, and takes the record back if no replica seems to have it.
-func (j *Job) passOtherSpec(r *jobrecord.Record, upTo, now time.Time) {
-	settled := r.Settled
-	missUpTo(r, j.timesOf(*r), later(settled, r.Since), upTo, "replicas had different specs")
-	wasBusy := isUnfinished(r.Run) || r.Run.Started.Add(r.Run.Duration).After(r.Settled)
-	isUnattended := r.Settled.After(settled) && !wasBusy
-	if isUnattended || now.Sub(r.Since) > longestDeploy {
-		r.Spec, r.Since = j.Times.Text, later(r.Since, settled)
-	}
 }
 
 // reason says why ticks were missed, from this one on.
@@ -224,5 +158,8 @@ func missUpTo(r *jobrecord.Record, times timetable.Spec, from, upTo time.Time, r
 }
 
 func miss(r *jobrecord.Record, count int64, last time.Time, reason string) {
-	r.Missed = jobrecord.Missed{Count: r.Missed.Count + count, Tick: last.UTC(), Reason: shorten(reason)}
+	r.Missed.Count += count
+	if !last.Before(r.Missed.Tick) {
+		r.Missed.Tick, r.Missed.Reason = last.UTC(), shorten(reason)
+	}
 }

@@ -33,6 +33,9 @@ func (j *Job) Run(ctx context.Context, plan Plan, fn func(ctx context.Context, t
 		return err
 	}, j.Locking...)
 
+	if err == nil && !ran && !lockopt.Apply(j.Locking).Skip {
+		j.foundRun = tick
+	}
 	if err == nil && !errors.Is(beginErr, errSettled) {
 		err = beginErr
 	}
@@ -67,6 +70,7 @@ func (j *Job) begin(ctx context.Context, plan Plan) (jobrecord.Record, error) {
 			}
 			takeInMark(r, mark)
 		}
+		j.missOvertaken(r)
 		switch {
 		case isUnfinished(r.Run) && r.Run.Tick.Equal(tick):
 		case !tick.After(r.Settled):
@@ -80,7 +84,7 @@ func (j *Job) begin(ctx context.Context, plan Plan) (jobrecord.Record, error) {
 		r.Settled = later(r.Settled, tick)
 		r.Run = jobrecord.Run{Tick: tick, Outcome: string(locker.OutcomeRunning), Holder: j.Locks.JobRecords().Holder(), Started: started}
 		if r.Spec != j.Times.Text {
-			r.Run.Spec = j.Times.Text
+			r.Run.Spec, r.Older.Settled = j.Times.Text, r.Settled
 		}
 		return nil
 	})

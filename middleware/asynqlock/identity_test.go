@@ -50,7 +50,7 @@ func (d *schedulerFixture) requireEachTick(matches func(*asynq.TaskInfo) bool) {
 	}
 }
 
-func (d *schedulerFixture) startEveryTick(client redis.UniversalClient, tasks ...*asynq.Task) {
+func (d *schedulerFixture) startEveryTick(client redis.UniversalClient, tasks ...*asynq.Task) *asynqlock.Scheduler {
 	s := asynqlock.NewSchedulerFromRedisClient(lockerOn(d.t, d.store), client, d.opts(), schedule.EveryTick())
 	d.t.Cleanup(s.Shutdown)
 	for _, task := range tasks {
@@ -58,6 +58,7 @@ func (d *schedulerFixture) startEveryTick(client redis.UniversalClient, tasks ..
 		require.NoError(d.t, err)
 	}
 	require.NoError(d.t, s.Start())
+	return s
 }
 
 func TestServicesWithQueuesOfTheirOwnEachGetEveryTick(t *testing.T) {
@@ -84,6 +85,17 @@ func TestServicesWithDatabasesOfTheirOwnEachGetEveryTick(t *testing.T) {
 	for _, d := range fixtures {
 		d.requireEachTick(func(*asynq.TaskInfo) bool { return true })
 	}
+}
+
+func TestDatabaseThatIsEmptiedInADeployLosesNoTick(t *testing.T) {
+	d := newSchedulerFixture(t)
+	s := d.startEveryTick(d.redis, asynq.NewTask("report", nil))
+	d.awaitTasks(1)
+	s.Shutdown()
+	d.mini.FlushAll()
+	time.Sleep(200 * time.Millisecond)
+	d.startEveryTick(d.redis, asynq.NewTask("report", nil))
+	d.requireEachTick(func(*asynq.TaskInfo) bool { return true })
 }
 
 func TestEntriesThatDifferInAHeaderOrAnOptionAreBothScheduled(t *testing.T) {

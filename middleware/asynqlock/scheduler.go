@@ -14,6 +14,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/joblock/joblock/internal/jobrecord"
 	"github.com/joblock/joblock/internal/ticks"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/middleware/asynqlock/internal/broker"
@@ -117,9 +118,9 @@ func (s *Scheduler) add(e *entry) error {
 	job := func(ctx context.Context, tick time.Time) error { return s.enqueueTick(ctx, e, tick) }
 	identify := func(j *ticks.Job) {
 		j.Key, j.Type = e.key, e.shown.Type
-		j.Target = func(ctx context.Context) (string, error) {
+		j.Target = func(ctx context.Context) (jobrecord.Target, error) {
 			database, err := s.database.id(ctx)
-			return shortHash("%q %q", database, e.target), err
+			return jobrecord.Target{Name: shortHash("%q %q", database.Address, e.target), Created: database.Created}, err
 		}
 	}
 	if err := s.jobs.Add(e.name(), e.spec, job, append(slices.Clip(s.each), identify)...); err != nil {

@@ -2,8 +2,8 @@ package broker
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -21,17 +21,23 @@ const (
 
 func historyKey(entryID string) string { return "asynq:scheduler_history:" + entryID }
 
-// DatabaseID returns a name that only this Redis database has, whatever address leads
-// to it. If it has lost its name it is given known, or a new one if that is empty.
-func DatabaseID(ctx context.Context, client redis.UniversalClient, known string) (string, error) {
-	if known == "" {
-		known = rand.Text()
-	}
-	if err := client.SetNX(ctx, databaseIDKey, known, 0).Err(); err != nil {
-		return "", err
+// A DatabaseID is one that only this Redis database has, whatever address leads to it.
+type DatabaseID struct {
+	Address string // stands for the address by which it was first reached, and has no space
+	Created int64  // when that was, in Unix microseconds
+}
+
+// IdentifyDatabase returns the database's ID. One that has none is given proposed.
+func IdentifyDatabase(ctx context.Context, client redis.UniversalClient, proposed DatabaseID) (id DatabaseID, err error) {
+	if err := client.SetNX(ctx, databaseIDKey, fmt.Sprint(proposed.Address, " ", proposed.Created), 0).Err(); err != nil {
+		return id, err
 	}
 	// A script goes to the primary even if the client reads from replicas.
-	return client.Eval(ctx, `return redis.call("GET", KEYS[1])`, []string{databaseIDKey}).Text()
+	stored, err := client.Eval(ctx, `return redis.call("GET", KEYS[1])`, []string{databaseIDKey}).Text()
+	if err == nil {
+		_, err = fmt.Sscan(stored, &id.Address, &id.Created)
+	}
+	return id, err
 }
 
 // An Entry is what asynq's Inspector shows of a scheduler entry.
