@@ -115,6 +115,7 @@ linters:
           allow:
             - $gostd
             - github.com/joblock/joblock/internal/lockopt
+            - github.com/joblock/joblock/internal/jobrecord
             - github.com/joblock/joblock/internal/ticks
             - github.com/joblock/joblock/internal/timing
             - github.com/joblock/joblock/middleware/asynqlock/internal
