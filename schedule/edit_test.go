@@ -180,3 +180,62 @@ func TestTickThatBothSpecsMissCountsOnce(t *testing.T) {
 		f.expectMissed(4, 40*time.Minute, "different specs")
 	})
 }
+
+func TestOvertakenTickIsReportedThoughAnotherOldReplicaStarts(t *testing.T) {
+	inFleet(t, func(_ *testing.T, f *fleet) {
+		old := f.start("20 * * * *", 0)
+		f.until(5 * time.Minute)
+		f.start("25 * * * *", 0)
+		old.link.cut.Store(true)
+		f.until(26 * time.Minute)
+		f.start("20 * * * *", 0)
+		old.link.cut.Store(false)
+		f.until(81 * time.Minute)
+		f.expectOnce(minutes(25, 80))
+		f.expectMissed(1, 20*time.Minute, "different specs")
+	})
+}
+
+func TestTickOfTheFirstReleaseIsNotMissedForAnOlderSpec(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		old := f.start("*/10 * * * *", 0)
+		f.until(time.Minute)
+		f.start("@daily", 0)
+		old.link.cut.Store(true)
+		first := f.replica()
+		for _, m := range minutes(10, 20, 30) {
+			f.until(m)
+			_, err := first.locks.Once(t.Context(), "job", time.Now(), func(context.Context) error { return nil })
+			assert.NoError(t, err)
+		}
+		old.link.cut.Store(false)
+		f.until(31 * time.Minute)
+		assert.Zero(t, f.info().Missed, f.logged())
+	})
+}
+
+func TestOldSpecsWaitingTickIsReportedThoughItsReplicaStops(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		old := f.start("20 * * * *", 0)
+		f.until(5 * time.Minute)
+		f.start("15 * * * *", 10*time.Minute)
+		f.until(22 * time.Minute)
+		old.stop()
+		f.until(90 * time.Minute)
+		f.expectOnce(minutes(15, 75))
+		assert.EqualValues(t, 1, f.info().Missed)
+	})
+}
+
+func TestThreeSpecsReportNoTickThatRan(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.start("*/10 * * * *", 0)
+		f.until(time.Minute)
+		f.start("25 * * * *", 0)
+		f.until(22 * time.Minute)
+		f.start("*/15 * * * *", 0)
+		f.until(62 * time.Minute)
+		f.expectOnce(minutes(10, 20, 25, 30, 40, 45, 50, 60))
+		assert.Zero(t, f.info().Missed, f.logged())
+	})
+}

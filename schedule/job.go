@@ -70,9 +70,8 @@ func (r *run) runTick(ctx context.Context, j *job, plan ticks.Plan, leaveSlot fu
 func (r *run) reportMeanwhile(ctx context.Context, j *job) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	report, times, done := j.ticks.Reporter(), j.ticks.Times, make(chan struct{})
-	firstMiss := times.Next(times.Next(r.now())) // until then the next tick can still be run
-	leastWait := r.locks.TTL()                   // or a job with very short periods might never get to begin
-	timer := time.AfterFunc(max(firstMiss.Sub(r.now()), leastWait), func() {
+	leastWait := r.locks.TTL() // or a job with very short periods might never get to begin
+	timer := time.AfterFunc(max(times.Next(r.now()).Sub(r.now()), leastWait), func() {
 		defer close(done)
 		for ctx.Err() == nil {
 			report(context.WithoutCancel(ctx), r.now()) // or a miss might be saved and not logged

@@ -70,3 +70,29 @@ func TestDatabasesThatShareAnAddressEachGetEveryTick(t *testing.T) {
 		assert.Empty(t, f.logged())
 	})
 }
+
+func TestMoveToAPrivateKeyAfterACutRepeatsNoTick(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.start("@hourly", 0, into("redis", 1))
+		cut := f.start("@hourly", 0, into("redis", 1))
+		cut.link.cut.Store(true)
+		f.until(121 * time.Minute)
+		f.start("@hourly", 0, into("redis", 2))
+		cut.link.cut.Store(false)
+		f.until(122 * time.Minute)
+		f.expectOnce(minutes(60, 120))
+		assert.NotContains(t, f.logged(), "missed ticks")
+	})
+}
+
+func TestDatabaseWhoseRecordWasTakenOverLosesNoTick(t *testing.T) {
+	inFleet(t, func(_ *testing.T, f *fleet) {
+		f.start("@hourly", 0, into("redis", 1)).stop()
+		f.until(30 * time.Minute)
+		f.start("@hourly", 0, into("redis", 2))
+		f.until(61 * time.Minute)
+		f.start("@hourly", 0, into("redis", 1))
+		f.until(62 * time.Minute)
+		f.expectOnce(minutes(60, 60))
+	})
+}

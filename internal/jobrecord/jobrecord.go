@@ -12,10 +12,11 @@ type Record struct {
 	Version   int64     `json:"-"` // 0 if the store has none
 	KeepUntil time.Time `json:"-"`
 
-	Spec   string    `json:"spec"`
-	Type   string    `json:"type,omitzero"` // of an asynq entry's task
-	Target Target    `json:"target,omitzero"`
-	Since  time.Time `json:"since,omitzero"` // when the spec was first seen
+	Spec      string    `json:"spec"`
+	Type      string    `json:"type,omitzero"` // of an asynq entry's task
+	Target    Target    `json:"target,omitzero"`
+	Displaced Displaced `json:"displaced,omitzero"`
+	Since     time.Time `json:"since,omitzero"` // when the spec was first seen
 	// Settled is the time up to which each tick has been begun or reported as missed.
 	Settled time.Time `json:"settled,omitzero"`
 	Older   Older     `json:"older,omitzero"`
@@ -31,17 +32,23 @@ type Target struct {
 	Created int64  `json:"created,omitzero"` // of an asynq entry's database, in Unix microseconds
 }
 
+// Displaced is the target whose record this was before, and how far it had settled its ticks.
+type Displaced struct {
+	Target  Target    `json:"target"`
+	Settled time.Time `json:"settled"`
+}
+
 // Older is the spec that the record's has replaced, which replicas may still have.
 type Older struct {
 	Spec    string    `json:"spec"`
 	Settled time.Time `json:"settled,omitzero"` // as in the record, for the ticks of this spec
+	Due     time.Time `json:"due,omitzero"`     // the latest that a replica has come to
 }
 
 // A Run is the latest that was begun.
 type Run struct {
 	Tick     time.Time     `json:"tick,omitzero"`
-	Spec     string        `json:"spec,omitzero"` // of its replica, if that was not the record's
-	Outcome  string        `json:"outcome"`       // a locker.Outcome
+	Outcome  string        `json:"outcome"` // a locker.Outcome
 	Error    string        `json:"error,omitzero"`
 	Holder   string        `json:"holder,omitzero"`
 	Started  time.Time     `json:"started,omitzero"`

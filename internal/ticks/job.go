@@ -31,13 +31,14 @@ type Job struct {
 	// FromCrontab says that the job is started once for each tick, and runs no other.
 	FromCrontab bool
 
-	askedKey string
-	target   jobrecord.Target
-	hasKey   bool              // it has looked for its key, and found or made a record there
-	settled  time.Time         // as far as it has seen, in case the store loses the record
-	foundRun time.Time         // the latest tick that it has found marked when it came to run it
-	trouble  string            // why it could not run its latest tick, if it knows
-	fallback *jobrecord.Record // stands in for the record while the store refuses it
+	askedKey    string
+	target      jobrecord.Target
+	hasKey      bool              // it has looked for its key, and found or made a record there
+	settled     time.Time         // as far as it has seen, in case the store loses the record
+	foundRun    time.Time         // the latest tick that it has found marked when it came to run it
+	displacedAt time.Time         // how far its record was settled when another target took that over
+	trouble     string            // why it could not run its latest tick, if it knows
+	fallback    *jobrecord.Record // stands in for the record while the store refuses it
 }
 
 // load goes on without the store's record if that is refused, as when its table is
@@ -69,7 +70,7 @@ func (j *Job) update(ctx context.Context, r jobrecord.Record, change func(*jobre
 		if err := change(&changed); err != nil || changed == r {
 			return r, err
 		}
-		changed.Next = j.timesOf(changed).Next(later(changed.Settled, changed.Since)).UTC()
+		changed.Next = j.parse(changed.Spec).Next(later(changed.Settled, changed.Since)).UTC()
 		changed.KeepUntil = changed.Next.Add(locker.RecordLife)
 		stored, saved, err := j.save(ctx, changed)
 		if err != nil {
@@ -109,6 +110,13 @@ func (j *Job) report(ctx context.Context, count int64, latest jobrecord.Missed) 
 
 func later(a, b time.Time) time.Time {
 	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
 		return b
 	}
 	return a

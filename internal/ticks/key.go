@@ -73,6 +73,17 @@ func (j *Job) isOtherJobs(r *jobrecord.Record, mark time.Time) bool {
 	return r.Target.Name != j.target.Name || r.Target.Created > j.target.Created
 }
 
+// takeKey leaves word for the target whose record this was, if it was another's.
+func (j *Job) takeKey(r *jobrecord.Record) {
+	if j.target.Name == "" || j.target == r.Target {
+		return
+	}
+	if r.Target.Name != "" {
+		r.Displaced = jobrecord.Displaced{Target: r.Target, Settled: later(r.Settled, r.Since)}
+	}
+	r.Target = j.target
+}
+
 // leaveKey moves on from a key whose record is another job's.
 func (j *Job) leaveKey(ctx context.Context, other jobrecord.Record, now time.Time) {
 	otherKey := j.Key
@@ -80,7 +91,9 @@ func (j *Job) leaveKey(ctx context.Context, other jobrecord.Record, now time.Tim
 	if otherKey == j.askedKey && other.Target.Name != j.target.Name {
 		j.Key = j.namedKey()
 	}
-	if !j.FromCrontab && other.Next.Before(now.Add(-Grace)) { // as after a move to another Redis
+	if other.Displaced.Target == j.target {
+		j.displacedAt = other.Displaced.Settled
+	} else if !j.FromCrontab && other.Next.Before(now.Add(-Grace)) { // as after a move to another Redis
 		j.Locks.Logger().WarnContext(ctx, "joblock: an entry starts as a new job, beside one like it for another queue or Redis database, whose tick nobody has run",
 			"job", j.Key, "other", otherKey, "tick", other.Next)
 	}

@@ -13,6 +13,9 @@ func takeInMark(r *jobrecord.Record, mark time.Time) {
 	switch {
 	case mark.After(r.Run.Tick):
 		r.Run = jobrecord.Run{Tick: mark.UTC(), Outcome: string(locker.OutcomeUnknown)}
+		if r.Older.Spec != "" { // the run may have been of either spec
+			r.Older.Settled = later(r.Older.Settled, mark.UTC())
+		}
 	case mark.Equal(r.Run.Tick) && isUnfinished(r.Run):
 		r.Run.Outcome = string(locker.OutcomeUnknown)
 	}
@@ -30,7 +33,7 @@ func (j *Job) unrecordedBefore(r *jobrecord.Record, mark time.Time) (count int64
 	}
 	from := later(later(r.Settled, r.Since), j.foundRun)
 	if mark.After(from) {
-		count += j.timesOf(*r).Count(from, mark.Add(-instant))
+		count += j.parse(r.Spec).Count(from, mark.Add(-instant))
 	}
 	return count
 }

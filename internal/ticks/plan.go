@@ -64,8 +64,9 @@ func (j *Job) plan(ctx context.Context, now time.Time) (plan Plan, err error) {
 			return errOtherJob
 		}
 		unrecorded = j.unrecordedBefore(r, mark)
-		j.introduce(r, mark)
 		takeInMark(r, mark)
+		j.takeKey(r)
+		j.introduce(r, mark)
 		j.missOvertaken(r)
 		plan = j.choose(r, now)
 		return nil
@@ -122,7 +123,8 @@ func (j *Job) choose(r *jobrecord.Record, now time.Time) (plan Plan) {
 		if r.Spec == j.Times.Text {
 			missUpTo(r, j.Times, from, passUpTo, reason)
 		} else {
-			j.missOwn(r, from, passUpTo, reason)
+			j.missOlder(r, passUpTo, reason)
+			r.Older.Due = later(r.Older.Due, newest.UTC())
 			j.passNewerSpec(r, settled, later(passUpTo, plan.Tick.Add(-instant)), now)
 		}
 	}

@@ -70,7 +70,6 @@ func (j *Job) begin(ctx context.Context, plan Plan) (jobrecord.Record, error) {
 			}
 			takeInMark(r, mark)
 		}
-		j.missOvertaken(r)
 		switch {
 		case isUnfinished(r.Run) && r.Run.Tick.Equal(tick):
 		case !tick.After(r.Settled):
@@ -81,11 +80,13 @@ func (j *Job) begin(ctx context.Context, plan Plan) (jobrecord.Record, error) {
 			return ErrPlanAgain
 		}
 		r.Type = j.Type
-		r.Settled = later(r.Settled, tick)
-		r.Run = jobrecord.Run{Tick: tick, Outcome: string(locker.OutcomeRunning), Holder: j.Locks.JobRecords().Holder(), Started: started}
-		if r.Spec != j.Times.Text {
-			r.Run.Spec, r.Older.Settled = j.Times.Text, r.Settled
+		if r.Older.Spec == j.Times.Text {
+			j.missOlder(r, tick.Add(-instant), differentSpecs)
+			r.Older.Settled = later(r.Older.Settled, tick)
 		}
+		r.Settled = later(r.Settled, tick)
+		j.missOvertaken(r)
+		r.Run = jobrecord.Run{Tick: tick, Outcome: string(locker.OutcomeRunning), Holder: j.Locks.JobRecords().Holder(), Started: started}
 		return nil
 	})
 }
@@ -109,6 +110,7 @@ func (j *Job) end(ctx context.Context, record jobrecord.Record, jobErr error) {
 			miss(r, 1, run.Tick, run.Error)
 		default: // it is due again
 			r.Settled = run.Tick.Add(-instant)
+			r.Older.Settled = earlier(r.Older.Settled, r.Settled)
 		}
 		return nil
 	})

@@ -29,11 +29,8 @@ type DatabaseID struct {
 
 // IdentifyDatabase returns the database's ID. One that has none is given proposed.
 func IdentifyDatabase(ctx context.Context, client redis.UniversalClient, proposed DatabaseID) (id DatabaseID, err error) {
-	if err := client.SetNX(ctx, databaseIDKey, fmt.Sprint(proposed.Address, " ", proposed.Created), 0).Err(); err != nil {
-		return id, err
-	}
-	// A script goes to the primary even if the client reads from replicas.
-	stored, err := client.Eval(ctx, `return redis.call("GET", KEYS[1])`, []string{databaseIDKey}).Text()
+	const script = `redis.call("SETNX", KEYS[1], ARGV[1]) return redis.call("GET", KEYS[1])`
+	stored, err := client.Eval(ctx, script, []string{databaseIDKey}, fmt.Sprint(proposed.Address, " ", proposed.Created)).Text()
 	if err == nil {
 		_, err = fmt.Sscan(stored, &id.Address, &id.Created)
 	}
