@@ -41,19 +41,16 @@ func compareOn(s store, w workload) bar {
 	if *profile != "" {
 		locks = locks[:1]
 	}
-	nodes, samples := make([][]node, len(locks)), make([][]sample, len(locks))
+	runs, samples := make([]func(time.Duration) sample, len(locks)), make([][]sample, len(locks))
 	for i, l := range locks {
-		spec := s.spec.Fresh()
-		for range w.nodes {
-			nodes[i] = append(nodes[i], l.open(&clients, spec))
-		}
-		w.run(nodes[i], *runFor/2) // fills the pools, and warms ZooKeeper's JVM
+		runs[i] = w.prepare(&clients, l, s.spec.Fresh())
+		runs[i](*runFor / 2) // fills the pools, and warms ZooKeeper's JVM
 	}
 	for round := range *rounds {
 		for turn := range locks {
 			i := (round + turn) % len(locks)
 			runtime.GC()
-			samples[i] = append(samples[i], w.run(nodes[i], *runFor))
+			samples[i] = append(samples[i], runs[i](*runFor))
 		}
 	}
 

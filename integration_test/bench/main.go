@@ -38,6 +38,10 @@ func main() {
 	flag.Parse()
 	defer cancelAll()
 	defer all.Close()
+	if setting := os.Getenv(nodeEnv); setting != "" {
+		serveOrders(setting)
+		return
+	}
 	if *profile != "" {
 		f, err := os.Create(*profile)
 		must(err)

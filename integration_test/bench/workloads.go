@@ -8,6 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/joblock/joblock/integration_test/servers"
+	"github.com/joblock/joblock/integration_test/setups"
 )
 
 // One operation of a workload is a blocking lock and its unlock.
@@ -18,17 +21,19 @@ type workload struct {
 	pad               int           // bytes added to each key
 	work              time.Duration // inside the lock
 	handOff           bool
+	processes         bool // each node is a process of the operating system
 }
 
 var standard = []workload{
+	{name: "turns", nodes: 16, goroutines: 1, keys: 1, work: time.Millisecond, processes: true},
 	{name: "solo", nodes: 1, goroutines: 1},
 	{name: "spread", nodes: 1, goroutines: 64},
 	{name: "hot", nodes: 4, goroutines: 12, keys: 1},
-	{name: "hot-1ms", nodes: 4, goroutines: 12, keys: 1, work: time.Millisecond},
 	{name: "hand-off", nodes: 2, handOff: true},
 }
 
 var shapes = []workload{
+	{name: "hot-1ms", nodes: 4, goroutines: 12, keys: 1, work: time.Millisecond},
 	{name: "long-keys", nodes: 1, goroutines: 64, pad: 980},
 	{name: "skewed", nodes: 4, goroutines: 16, keys: 1000},
 	{name: "2-goroutines", nodes: 1, goroutines: 2},
@@ -48,6 +53,22 @@ type sample struct {
 var lastKey atomic.Int64
 
 func newKey() string { return "job:" + strconv.FormatInt(lastKey.Add(1), 10) }
+
+// prepare opens the workload's nodes, and returns a function that runs it for a time.
+func (w workload) prepare(tb servers.TB, l lock, spec setups.Spec) (run func(time.Duration) sample) {
+	if w.processes {
+		processes := make([]process, w.nodes)
+		for i := range processes {
+			processes[i] = startProcess(tb, l, spec)
+		}
+		return func(d time.Duration) sample { return w.runInProcesses(processes, d) }
+	}
+	nodes := make([]node, w.nodes)
+	for i := range nodes {
+		nodes[i] = l.open(tb, spec)
+	}
+	return func(d time.Duration) sample { return w.run(nodes, d) }
+}
 
 func (w workload) run(nodes []node, d time.Duration) sample {
 	if w.handOff {
@@ -90,12 +111,16 @@ func (w workload) run(nodes []node, d time.Duration) sample {
 		})
 	}
 	goroutines.Wait()
+	return newSample(counts, slices.Concat(waits...), d)
+}
 
+// newSample takes the number of operations that each caller has done in d.
+func newSample(counts []float64, waits []time.Duration, d time.Duration) sample {
 	var sum, squares float64
 	for _, n := range counts {
 		sum, squares = sum+n, squares+n*n
 	}
-	return sample{rate: sum / d.Seconds(), p99: quantile(slices.Concat(waits...), 0.99), fairness: sum * sum / (squares * float64(len(counts)))}
+	return sample{rate: sum / d.Seconds(), p99: quantile(waits, 0.99), fairness: sum * sum / (squares * float64(len(counts)))}
 }
 
 // handOff times from one node's call to unlock until the other's waiter runs.
