@@ -93,7 +93,7 @@ func (s *session) Revoke(ctx context.Context, key string) error {
 func (s *session) Weaknesses(ctx context.Context) (found []string, err error) {
 	var lazyLog, lazyBinlog, smallPackets, noWakeLocks bool
 	err = s.maintenance.do(ctx, func(c conn) error {
-		noWakeLocks = serverError(c.exec(ctx, fmt.Sprintf(awaitWakeLock, wakeLockName(s.cfg.ID)))) != 0
+		noWakeLocks = serverError(c.exec(ctx, fmt.Sprintf(awaitWakeLock, wakeLockName(s.cfg.ID), doneLockName(s.cfg.ID, 0)))) != 0
 		return c.QueryRowContext(ctx, selectSettings).Scan(&lazyLog, &lazyBinlog, &smallPackets)
 	})
 	note := func(weak bool, what string) {

@@ -20,7 +20,8 @@ type session struct {
 	worker      *batchWorker
 	calls       *batch.Batcher[op, result]
 	records     *batch.Batcher[locker.Record, locker.Record]
-	farBack     farBack
+	farBack     rowsAhead // of waiters that are far back in line: the row that their renewals watch
+	justAhead   rowsAhead // of claims that may enter before the row of the last holder is deleted
 
 	open       context.Context // ends at Close
 	stop       context.CancelFunc
@@ -30,7 +31,7 @@ type session struct {
 func newSession(cfg locker.SessionConfig, p *pools, t tables) *session {
 	shared := &epochs{ttl: cfg.TTL, logger: cfg.Logger}
 	s := &session{cfg: cfg, pools: p, maintenance: newPinnedConn(p.pinned, t, shared)}
-	s.farBack.rows = map[locker.ClaimID]rowID{}
+	s.farBack.rows, s.justAhead.rows = map[locker.ClaimID]rowID{}, map[locker.ClaimID]rowID{}
 	s.open, s.stop = context.WithCancel(context.Background())
 	s.worker = newBatchWorker(s, newPinnedConn(p.pinned, t, shared))
 	s.calls = batch.New(cfg.Timeout, s.worker.send)

@@ -154,7 +154,7 @@ func (w *batchWorker) answer(try *call, lines snapshot, next *plan) {
 		next.toInsert = append(next.toInsert, claim)
 		return
 	case claimRow.held:
-		answer.Standing = locker.Held
+		answer.Standing, claim.heldFence = locker.Held, claimRow.fence
 	case next.deleteExpired(claim.key, line):
 		return
 	case !try.Req.Queue:

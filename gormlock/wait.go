@@ -22,30 +22,29 @@ type keyWaiters struct {
 	listeners map[string]*listener // by the name of the lock that they wait for
 }
 
-// farBack has, for each waiter that is far back in its line, a row ahead of it that
-// its renewals watch. The worker writes it, and the renewals read it.
-type farBack struct {
+// rowsAhead has for some claims a row ahead of each. The worker writes it, and the renewals read it.
+type rowsAhead struct {
 	mu   sync.Mutex
 	rows map[locker.ClaimID]rowID
 }
 
-func (f *farBack) set(id locker.ClaimID, ahead rowID) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.rows[id] = ahead
+func (r *rowsAhead) set(id locker.ClaimID, ahead rowID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.rows[id] = ahead
 }
 
-func (f *farBack) remove(id locker.ClaimID) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	delete(f.rows, id)
+func (r *rowsAhead) remove(id locker.ClaimID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.rows, id)
 }
 
-func (f *farBack) get(id locker.ClaimID) (ahead rowID, isFarBack bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	ahead, isFarBack = f.rows[id]
-	return ahead, isFarBack
+func (r *rowsAhead) get(id locker.ClaimID) (ahead rowID, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ahead, ok = r.rows[id]
+	return ahead, ok
 }
 
 func (w *batchWorker) startWaiting(claim *claimState) {
@@ -71,6 +70,13 @@ func (w *batchWorker) stopWaiting(claim *claimState) {
 	}
 }
 
+// enter notes that a waiter has become a holder.
+func (w *batchWorker) enter(claim *claimState, fence int64) {
+	claim.heldFence, claim.admittedAt = fence, time.Now()
+	w.deferred[claim] = true
+	w.stopWaiting(claim)
+}
+
 // poll has the key refreshed until a wake lock covers it or nobody here waits for it.
 func (w *batchWorker) poll(key string) {
 	if w.waiters[key] != nil {
@@ -85,7 +91,7 @@ func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done
 	if waiters == nil {
 		return true
 	}
-	firstWaiter := len(line.rows)
+	var first *claimState
 	for claim := range waiters.claims {
 		claimRow, inLine := lines.find(claim.rowID)
 		switch {
@@ -94,11 +100,9 @@ func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done
 			w.stopWaiting(claim)
 		case claimRow.held:
 			w.cfg.Admit(claim.id, claimRow.fence)
-			claim.admittedAt = time.Now()
-			w.deferred[claim] = true
-			w.stopWaiting(claim)
-		default:
-			firstWaiter = min(firstWaiter, lines.indexes[claim.rowID])
+			w.enter(claim, claimRow.fence)
+		case first == nil || lines.indexes[claim.rowID] < lines.indexes[first.rowID]:
+			first = claim
 		}
 	}
 	if len(waiters.claims) == 0 {
@@ -107,10 +111,17 @@ func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done
 	if next.deleteExpired(key, line) {
 		return false
 	}
+	w.listenFor(first, lines)
+	return true
+}
 
-	ahead := line.rows[:firstWaiter]
-	event, i := wakeup.Choose(line.rows[firstWaiter].limit, ahead, func(r row) (int, bool) { return r.limit, r.held })
-	for claim := range waiters.claims {
+// listenFor sees to it that the first of this session's waiters on a key hears of its turn.
+func (w *batchWorker) listenFor(first *claimState, lines snapshot) {
+	key, index := first.key, lines.indexes[first.rowID]
+	rows := lines.byKey[key].rows
+	ahead := rows[:index]
+	event, i := wakeup.Choose(first.limit, ahead, func(r row) (int, bool) { return r.limit, r.held })
+	for claim := range w.waiters[key].claims {
 		if lines.indexes[claim.rowID] > nearFront && event != wakeup.AnyLeaves {
 			w.farBack.set(claim.id, ahead[i].rowID)
 		} else {
@@ -124,17 +135,23 @@ func (w *batchWorker) admitWaiters(key string, lines snapshot, next *plan) (done
 	if event != wakeup.AnyLeaves {
 		ahead = ahead[i : i+1]
 	}
-	var names []string
+	var sources []wakeSource
 	for _, r := range ahead {
-		// Releasing a claim of this session refreshes the key anyway. One name too many is enough to say poll.
-		if !strings.HasPrefix(r.claim, w.cfg.ID) && len(names) <= maxListeners {
-			names = append(names, nameOf(r.claim))
+		// Releasing a claim of this session refreshes the key anyway. One source too many is enough to say poll.
+		if strings.HasPrefix(r.claim, w.cfg.ID) || len(sources) > maxListeners {
+			continue
 		}
+		source := wakeSource{name: nameOf(r.claim)}
+		if r.limit == 1 && r.rowID == rows[index-1].rowID {
+			source.doneLock = doneLockName(r.claim, r.fence)
+			source.next = locker.Claim{ID: first.id, Key: key, Fence: rows[index].fence}
+			w.justAhead.set(first.id, r.rowID)
+		}
+		sources = append(sources, source)
 	}
-	if w.listenTo(key, names) {
+	if w.listenTo(key, sources) {
 		delete(w.polled, key)
 	} else {
 		w.poll(key)
 	}
-	return true
 }

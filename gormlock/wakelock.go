@@ -3,19 +3,19 @@ package gormlock
 import (
 	"context"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/hex"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
-
-	"github.com/joblock/joblock/internal/timing"
 )
 
 // A wake lock is a GET_LOCK lock named after a claim. Its owner holds it until the
-// claim has left the line, and the next in line waits for it. It only wakes: the
-// rows decide, and where a wake lock is missing or not offered, waiters poll.
+// claim has left the line, and the next in line waits for it. It only wakes, since a
+// broken connection frees it too. Where one is missing or not offered, waiters poll.
+//
+// An exclusive holder that unlocks takes a done lock before it frees its wake lock,
+// and only then deletes its row. A waiter just behind it that finds the done lock
+// taken enters at once, without waiting for that commit or reading the line.
 //
 // A waiter with a limit above 1 also holds an entry lock, until it enters or leaves.
 const (
@@ -26,8 +26,7 @@ const (
 	// The server may keep a broken connection, and its wake locks, long after we gave up on it.
 	reacquireWakeLock = "GET_LOCK('%[1]s',0)"
 	releaseWakeLock   = "RELEASE_LOCK('%[1]s')"
-	// This waits a whole second, since MySQL rounds a fraction to no wait at all.
-	awaitWakeLock = "SELECT IF(" + acquireWakeLock + "," + releaseWakeLock + ",0)"
+	acquireDoneLock   = "GET_LOCK('%s',0)"
 )
 
 // wakeLockName fits the server's 64 characters, and is safe in a statement
@@ -38,6 +37,11 @@ func wakeLockName(claim string) string {
 }
 
 func entryLockName(claim string) string { return wakeLockName(claim + " enters") }
+
+// doneLockName has the fence in it, since a claim that has held the key may run out and join the line again.
+func doneLockName(claim string, fence int64) string {
+	return wakeLockName(fmt.Sprint(claim, " is done with ", fence))
+}
 
 // noticeNewConn plans to acquire again the wake locks that went with a broken connection.
 func (w *batchWorker) noticeNewConn(c conn) {
@@ -71,6 +75,19 @@ func (w *batchWorker) acquireWakeLocks(ctx context.Context, c conn, claims []*cl
 	return c.callWakeLocks(ctx, calls)
 }
 
+// announceDone lets in the waiters just behind those of the claims that are exclusive holders.
+func (w *batchWorker) announceDone(ctx context.Context, c conn, claims []*claimState) error {
+	var calls []string
+	for _, claim := range claims {
+		if w.wakeLocks[claim] && claim.limit == 1 && claim.heldFence > 0 && c.epoch.pause <= 0 {
+			claim.hasDoneLock = true
+			acquire := fmt.Sprintf(acquireDoneLock, doneLockName(claim.claim, claim.heldFence))
+			calls = append(calls, c.ifPrimary(acquire), fmt.Sprintf(releaseWakeLock, wakeLockName(claim.claim)))
+		}
+	}
+	return c.callWakeLocks(ctx, calls)
+}
+
 // releaseWakeLocks also releases the entry locks of all the claims that no longer wait.
 func (w *batchWorker) releaseWakeLocks(ctx context.Context, c conn, claims []*claimState) error {
 	var calls []string
@@ -85,6 +102,9 @@ func (w *batchWorker) releaseWakeLocks(ctx context.Context, c conn, claims []*cl
 			delete(w.wakeLocks, claim)
 			calls = append(calls, fmt.Sprintf(releaseWakeLock, wakeLockName(claim.claim)))
 		}
+		if claim.hasDoneLock {
+			calls = append(calls, fmt.Sprintf(releaseWakeLock, doneLockName(claim.claim, claim.heldFence)))
+		}
 	}
 	return c.callWakeLocks(ctx, calls)
 }
@@ -98,74 +118,4 @@ func (c conn) callWakeLocks(ctx context.Context, calls []string) error {
 		return nil
 	}
 	return err
-}
-
-// A listener waits for one wake lock, and then has its key refreshed.
-type listener struct {
-	done   atomic.Bool // it has ended, or is to
-	misses int         // times that it has ended with the claim still in line
-}
-
-// listenTo makes the key's waiters listen to the locks with these names and no others. It
-// reports whether there were connections for them all.
-func (w *batchWorker) listenTo(key string, names []string) (all bool) {
-	previous, current := w.waiters[key].listeners, map[string]*listener{}
-	if len(names) <= maxListeners {
-		for _, name := range names {
-			l := previous[name]
-			if l == nil || l.done.Load() {
-				l = w.startListener(key, name, l)
-			}
-			if l == nil {
-				break
-			}
-			current[name] = l
-		}
-	}
-	for name, l := range previous {
-		if current[name] != l {
-			l.done.Store(true)
-		}
-	}
-	w.waiters[key].listeners = current
-	return len(current) == len(names)
-}
-
-// startListener returns nil if there is no connection to spare.
-func (w *batchWorker) startListener(key, name string, last *listener) *listener {
-	if len(w.listenerSlots) == cap(w.listenerSlots) {
-		return nil
-	}
-	w.listenerSlots <- struct{}{}
-	l := &listener{}
-	var delay time.Duration
-	if last != nil { // waiting for a wake lock that nobody holds returns at once
-		l.misses = last.misses + 1
-		delay = min(time.Millisecond<<min(last.misses/4, 10), 2*pollInterval)
-	}
-	w.background.Go(func() {
-		if timing.Sleep(w.open, delay) {
-			w.listen(name, l)
-		}
-		<-w.listenerSlots
-		if !l.done.Swap(true) {
-			w.refreshSoon(key)
-		}
-	})
-	return l
-}
-
-// listen returns when the wake lock is free, or no longer of interest. A holder
-// that is cut off never frees it: its claim's expiry wakes the waiter.
-func (w *batchWorker) listen(name string, l *listener) {
-	query := fmt.Sprintf(awaitWakeLock, name)
-	for !l.done.Load() {
-		ctx, cancel := context.WithTimeout(w.open, time.Second+w.cfg.Timeout)
-		var free sql.NullBool
-		err := w.pools.listeners.QueryRowContext(ctx, query).Scan(&free)
-		cancel()
-		if err != nil || free.Bool || !free.Valid {
-			return
-		}
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/joblock/joblock/internal/batch"
@@ -17,6 +18,7 @@ const (
 	opRelease
 	opMark
 	opRefresh  // read the key's line, to admit its waiters
+	opEntered  // a listener has admitted the claim
 	opPoll     // refresh each key that no wake lock covers
 	opDeferred // see deferred.go
 	opPing     // keep the connection alive
@@ -48,6 +50,8 @@ type claimState struct {
 	hasLabel      bool
 	rejected      bool // it found its key busy and does not queue, so its row may be deleted at any time
 
+	heldFence   int64 // under which it has been found to hold the key; 0 if it has not
+	hasDoneLock bool
 	hadWakeLock bool      // perhaps on a connection that has since broken
 	wakeLockDue time.Time // zero until it is planned
 	admittedAt  time.Time // when it stopped waiting; zero once that is in its row
@@ -97,7 +101,7 @@ func (w *batchWorker) send(ctx context.Context, calls []*call) error {
 	}
 	if err := w.sendAll(ctx, releases); err != nil {
 		w.calls.Go(op{kind: opPoll})
-		for _, refresh := range unfinished(calls, opRefresh) { // their listeners have ended
+		for _, refresh := range slices.Concat(unfinished(calls, opRefresh), unfinished(calls, opEntered)) { // their listeners have ended
 			w.poll(refresh.Req.Key)
 		}
 		return err
@@ -113,6 +117,11 @@ func (w *batchWorker) sendAll(ctx context.Context, calls []*call) error {
 			released[c] = w.forget(c.Req.Claim)
 			toRefresh[c.Req.Key] = true
 		case opRefresh:
+			toRefresh[c.Req.Key] = true
+		case opEntered:
+			if claim := w.claims[c.Req.ID]; claim != nil && claim.isWaiting {
+				w.enter(claim, c.Req.Fence)
+			}
 			toRefresh[c.Req.Key] = true
 		case opPoll:
 			for key := range w.polled {
@@ -208,11 +217,12 @@ func (w *batchWorker) forget(c locker.Claim) *claimState {
 	claim.hasLabel = c.Label != ""
 	delete(w.claims, c.ID)
 	delete(w.deferred, claim)
+	w.justAhead.remove(c.ID)
 	w.stopWaiting(claim)
 	return claim
 }
 
-// remove takes claims out of line, and then wakes those that wait behind them.
+// remove takes claims out of line, and wakes those that wait behind them.
 func (w *batchWorker) remove(ctx context.Context, c conn, claims []*claimState) error {
 	var toDelete, toTombstone []rowID
 	for _, claim := range claims {
@@ -224,6 +234,9 @@ func (w *batchWorker) remove(ctx context.Context, c conn, claims []*claimState) 
 		if claim.hasLabel {
 			toDelete = append(toDelete, rowID{claim.key, claim.claim + labelSuffix})
 		}
+	}
+	if err := w.announceDone(ctx, c, claims); err != nil {
+		return err
 	}
 	if err := c.delete(ctx, toDelete, ""); err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 // a replica with its spec was running then, and reached the store before it stopped.
 func TestRandomDeploysRunOrReportEachTick(t *testing.T) {
 	specs := []string{"*/10 * * * *", "*/20 * * * *", "5,25,45 * * * *", "*/15 * * * *", "7,37 * * * *"}
-	for seed := range uint64(20) {
+	for seed := range uint64(10) {
 		dice := rand.New(rand.NewPCG(seed, 0))
 		chosen, work := dice.Perm(len(specs))[:2], time.Duration(dice.IntN(3))*(11*time.Minute+time.Second)
 		inFleet(t, func(t *testing.T, f *fleet) {

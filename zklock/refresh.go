@@ -45,8 +45,10 @@ func (s *session) onEvent(z *zkSession, e zk.Event) {
 	case watched:
 		if e.Type == zk.EventNodeDeleted && w.toAdmit != 0 {
 			s.cfg.Admit(w.toAdmit, w.fence)
+			s.calls.Go(op{kind: opEntered, Claim: locker.Claim{ID: w.toAdmit, Key: w.key, Fence: w.fence}})
+		} else {
+			s.calls.Go(op{kind: opRefresh, Claim: locker.Claim{Key: w.key}})
 		}
-		s.calls.Go(op{kind: opRefresh, Claim: locker.Claim{Key: w.key}})
 	case e.Type != zk.EventSession:
 	case e.State == zk.StateHasSession:
 		s.calls.Go(op{kind: opRefreshAll})
@@ -164,6 +166,9 @@ func (w *batchWorker) refresh(ctx context.Context, k *keyState) error {
 // A waiter that enters rewrites its node, which fires a watch on it.
 func (w *batchWorker) watchFor(ctx context.Context, k *keyState, n *claimState, ahead []place) error {
 	event, i := wakeup.Choose(n.limit, ahead, func(p place) (int, bool) { return p.limit, p.held })
+	if n.limit == 1 && i > 0 { // it then reads the line while the last one ahead works, and not afterwards
+		i--
+	}
 	if event != wakeup.AnyLeaves {
 		name, wt := k.path+"/"+ahead[i].name, watch{key: k.key}
 		if len(ahead) == 1 {

@@ -26,6 +26,7 @@ const (
 	opRelease
 	opLabel      // a renewal has brought the claim's label
 	opRefresh    // a watch on the key has fired
+	opEntered    // a watch has admitted the claim
 	opRefreshAll // the zkSession has reconnected
 	opDeferred   // see deferred.go
 	opFinish     // do the deferred work, due or not
@@ -112,6 +113,13 @@ func (w *batchWorker) assign(c *call, touched map[*keyState]bool) {
 	case opRefresh:
 		if k != nil {
 			k.needsRefresh, touched[k] = true, true
+		}
+	case opEntered:
+		if k != nil {
+			if n := k.claims[c.Req.ID]; n != nil && n.waiting && n.limit == 1 && n.fence == c.Req.Fence {
+				n.waiting, n.admittedAt = false, time.Now()
+			}
+			k.needsRefresh, touched[k] = k.needsRefresh || k.hasWaiter(), true
 		}
 	case opRefreshAll:
 		for _, k := range w.keys {
