@@ -72,7 +72,11 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
-	return s.calls.DoEventually(ctx, op{kind: opRelease, Claim: claim}) // the worker must forget the claim
+	release := op{kind: opRelease, Claim: claim}
+	if sent, err := s.calls.SendIfIdle(ctx, release); sent {
+		return err
+	}
+	return s.calls.DoEventually(ctx, release) // the worker must forget the claim
 }
 
 func (s *session) refreshSoon(key string) {

@@ -57,7 +57,7 @@ type claimState struct {
 	admittedAt  time.Time // when it stopped waiting; zero once that is in its row
 }
 
-// A batchWorker applies batches of calls. Only the batcher's goroutine touches it.
+// A batchWorker applies batches of calls, one at a time. Nothing else touches it.
 type batchWorker struct {
 	*session
 	conn        *pinnedConn

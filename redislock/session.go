@@ -36,7 +36,7 @@ type session struct {
 
 	calls           *batch.Batcher[op, result]
 	records         *batch.Batcher[locker.Record, locker.Record]
-	sequence        int64       // numbers the batches; only the batcher's goroutine uses it
+	sequence        int64       // numbers the batches; only send uses it
 	unanswered      atomic.Bool // a batch may still be on its way
 	cannotSubscribe atomic.Bool // the subscription is refused
 	mustReconnect   atomic.Bool // the pool may keep connections to a former primary
@@ -165,7 +165,11 @@ func (s *session) Try(ctx context.Context, claim locker.Claim) (locker.Answer, e
 }
 
 func (s *session) Release(ctx context.Context, claim locker.Claim) error {
-	_, err := s.calls.Do(ctx, s.claimOp("release", claim))
+	release := s.claimOp("release", claim)
+	sent, err := s.calls.SendIfIdle(ctx, release)
+	if !sent {
+		_, err = s.calls.Do(ctx, release)
+	}
 	return err
 }
 

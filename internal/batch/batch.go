@@ -59,6 +59,7 @@ type Batcher[Req, Res any] struct {
 	stop    context.CancelFunc
 	done    chan struct{}
 	waking  sync.WaitGroup // callers that have a result and have yet to run
+	sending sync.Mutex     // free only while the Batcher is idle
 
 	mu     sync.Mutex
 	queue  []*Call[Req, Res]
@@ -96,6 +97,25 @@ func (b *Batcher[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 	}
 	b.waking.Done()
 	return call.Res, call.err
+}
+
+// SendIfIdle sends req as a batch of its own, unless there are other calls. It does so on the
+// caller's goroutine, which saves waking a thread. So the sender must return when ctx
+// ends, and must not answer a lone call with ErrAgain.
+func (b *Batcher[Req, Res]) SendIfIdle(ctx context.Context, req Req) (sent bool, err error) {
+	if !b.sending.TryLock() {
+		return false, nil
+	}
+	defer b.sending.Unlock()
+	b.mu.Lock()
+	othersWait := len(b.queue) > 0
+	b.mu.Unlock()
+	if othersWait {
+		return false, nil
+	}
+	call := &Call[Req, Res]{Req: req}
+	call.Finish(b.send(ctx, []*Call[Req, Res]{call}))
+	return true, call.err
 }
 
 // DoEventually is Do for a request that the sender must see, and that is safe to
@@ -137,15 +157,18 @@ func (b *Batcher[Req, Res]) enqueue(call *Call[Req, Res]) bool {
 
 func (b *Batcher[Req, Res]) run(ctx context.Context) {
 	defer close(b.done)
+	b.sending.Lock()
 	var unfinished []*Call[Req, Res]
 	for ctx.Err() == nil {
 		calls := b.take(unfinished)
 		if len(calls) == 0 {
 			unfinished = nil
+			b.sending.Unlock()
 			select {
 			case <-b.wake:
 			case <-ctx.Done():
 			}
+			b.sending.Lock()
 			continue
 		}
 		unfinished = b.sendBatch(ctx, calls)

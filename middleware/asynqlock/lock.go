@@ -42,13 +42,13 @@ func (k lock) run(ctx context.Context, job func(context.Context) error) error {
 		return scope.run(ctx, k, k.underLaterKeys(job))
 	}
 	if len(k.laterKeys) > 0 {
-		return k.locker.DoAll(ctx, append([]string{k.key}, k.laterKeys...), job, k.options(longestUnlockWait))
+		return k.locker.DoAll(ctx, append([]string{k.key}, k.laterKeys...), job, k.options())
 	}
 	lease, err := k.acquire(ctx)
 	if err != nil {
 		return k.unlessSkipped(err)
 	}
-	return lease.Do(ctx, job, k.options(longestUnlockWait))
+	return lease.Do(ctx, job, k.options())
 }
 
 // underLaterKeys has a task on a Server take its keys as stacked middlewares would.
@@ -76,7 +76,11 @@ func (k lock) unlessSkipped(acquireErr error) error {
 
 // options are those under which the job runs. A slow store must not use up the
 // timeout of a task whose work is done, or asynq would run it again.
-func (k lock) options(unlockWait time.Duration) locker.LockOption {
+func (k lock) options() locker.LockOption {
+	var unlockWait time.Duration
+	if k.Bounded { // only a task that may not wait would suffer from finding the key not yet free
+		unlockWait = longestUnlockWait
+	}
 	return func(s *lockopt.Settings) {
 		*s = k.Settings
 		s.QuickUnlock, s.UnlockWait = true, unlockWait

@@ -46,11 +46,6 @@ func (s scope) run(ctx context.Context, k lock, job func(context.Context) error)
 
 	lease, err := s.acquire(ctx, k, mayWait)
 	if err == nil {
-		// Only a task that may not wait would suffer from finding the key not yet free.
-		var unlockWait time.Duration
-		if k.Bounded {
-			unlockWait = longestUnlockWait
-		}
 		began := false
 		err = lease.Do(ctx, func(ctx context.Context) error {
 			if err := s.leaveBacklog(ctx, k); err != nil {
@@ -59,7 +54,7 @@ func (s scope) run(ctx context.Context, k lock, job func(context.Context) error)
 			began = true
 			s.cancelParking(k)
 			return job(context.WithValue(ctx, scopeKey{}, scope{s.attempt, append(slices.Clip(s.held), k)}))
-		}, k.options(unlockWait))
+		}, k.options())
 		if began {
 			return err
 		}
