@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -30,12 +31,16 @@ func (l *Locker) DoAll(ctx context.Context, keys []string, fn func(context.Conte
 		if err == nil {
 			err = runUnder(ctx, leases, opts, func(ctx context.Context) error {
 				ran = true
-				lease, _ := LeaseFor(ctx, keys[0])
-				return lease.runJob(ctx, fn)
+				running := make([]*Lease, len(keys))
+				for i, key := range keys {
+					running[i], _ = LeaseFor(ctx, key)
+				}
+				defer unlockTogether(running)
+				return running[0].runJob(ctx, fn)
 			})
 		}
-		for _, lease := range slices.Backward(leases) { // those that runUnder has not reached
-			lease.unlockAfterJob()
+		if !ran {
+			unlockTogether(leases)
 		}
 		switch {
 		case ran:
@@ -81,6 +86,15 @@ func (l *Locker) lockAll(ctx context.Context, keys []string, began time.Time, op
 		leases = append(leases, lease)
 	}
 	return leases, nil
+}
+
+// unlockTogether lets the releases share their round trips.
+func unlockTogether(leases []*Lease) {
+	var unlocking sync.WaitGroup
+	for _, lease := range leases {
+		unlocking.Go(lease.unlockAfterJob)
+	}
+	unlocking.Wait()
 }
 
 // runUnder calls fn with all of the leases in its context, and unlocks them.

@@ -4,20 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"gorm.io/gorm"
 
+	"github.com/hibiken/asynq"
+
 	"github.com/joblock/joblock/gormlock"
 	"github.com/joblock/joblock/integration_test/servers"
 	"github.com/joblock/joblock/integration_test/setups"
 	"github.com/joblock/joblock/locker"
 	"github.com/joblock/joblock/middleware"
+	"github.com/joblock/joblock/middleware/asynqlock"
+	"github.com/joblock/joblock/schedule"
 )
 
 // A scene is what a call is timed in.
@@ -29,9 +31,10 @@ type scene struct {
 }
 
 type timedCall struct {
-	name    string
-	prepare func(scene) (call func() error)
-	alone   bool // not from many goroutines as well
+	name       string
+	prepare    func(scene) (call func() error)
+	alone      bool // not from many goroutines as well
+	needsRedis bool
 }
 
 func nothing(context.Context) error { return nil }
@@ -73,6 +76,12 @@ var timedCalls = []timedCall{
 		hold(s.tb, s.other, 900, func(int) string { return "pool" }, locker.Limit(1000))
 		return func() error { return s.l.Do(ctx, "pool", nothing, locker.Limit(1000)) }
 	}},
+	{name: "Shared", prepare: func(s scene) func() error {
+		hold(s.tb, s.other, 10, func(int) string { return "pool" }, locker.Shared())
+		return func() error { return s.l.Do(ctx, "pool", nothing, locker.Shared()) }
+	}},
+	{name: "DoAll of 2", prepare: func(s scene) func() error { return doAll(s, 2) }},
+	{name: "DoAll of 100", prepare: func(s scene) func() error { return doAll(s, 100) }},
 	{name: "Do with Guard", prepare: func(s scene) func() error {
 		db := s.ledger.Gorm(s.tb)
 		pool, err := db.DB()
@@ -87,12 +96,61 @@ var timedCalls = []timedCall{
 	}},
 	{name: "List of 100", alone: true, prepare: func(s scene) func() error { return list(s, 100) }},
 	{name: "List of 100,000", alone: true, prepare: func(s scene) func() error { return list(s, 100_000) }},
-	{name: "joblock run", alone: true, prepare: func(s scene) func() error {
-		command := buildCommand()
-		return func() error {
-			return exec.Command(command, "run", "--store", storeURL(s.spec), "key", "--", "true").Run()
-		}
+	{name: "Jobs of 100", alone: true, prepare: func(s scene) func() error { return jobs(s, 100) }},
+	{name: "EnqueueInOrder", needsRedis: true, prepare: func(s scene) func() error {
+		client := asynqlock.NewClientFromRedisClient(redisClient(s.tb, s.spec))
+		return func() error { return enqueueInOrder(client, s, "one") }
 	}},
+	{name: "joblock run", alone: true, prepare: func(s scene) func() error { return command(s, "run", "key", "--", "true") }},
+	{name: "joblock run --cron", alone: true, prepare: func(s scene) func() error {
+		return func() error { return command(s, "run", "--cron", "@daily", newKey(), "--", "true")() }
+	}},
+	{name: "joblock jobs of 20,000", alone: true, prepare: func(s scene) func() error {
+		jobs(s, 20_000)
+		return command(s, "jobs")
+	}},
+	{name: "joblock backlog of 20,000 keys", alone: true, needsRedis: true, prepare: func(s scene) func() error {
+		client := asynqlock.NewClientFromRedisClient(redisClient(s.tb, s.spec))
+		inParallel(60_000, func(i int) error { return enqueueInOrder(client, s, strconv.Itoa(i/3)) })
+		return command(s, "backlog")
+	}},
+}
+
+func doAll(s scene, n int) func() error {
+	return func() error {
+		keys := make([]string, n)
+		for i := range keys {
+			keys[i] = newKey()
+		}
+		return s.l.DoAll(ctx, keys, nothing)
+	}
+}
+
+// jobs returns once the store has n jobs.
+func jobs(s scene, n int) func() error {
+	scheduler := schedule.New(s.other)
+	for range n {
+		must(scheduler.Add(newKey(), "@yearly", func(context.Context, time.Time) error { return nil }))
+	}
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() { _ = scheduler.Run(running) }() // it ends with stop
+	listAll := func() error {
+		infos, err := s.l.Jobs(ctx, "")
+		if err == nil && len(infos) != n {
+			return fmt.Errorf("listed %d of %d jobs", len(infos), n)
+		}
+		return err
+	}
+	for listAll() != nil {
+		time.Sleep(time.Second)
+	}
+	return listAll
+}
+
+func enqueueInOrder(client *asynqlock.Client, s scene, key string) error {
+	_, err := client.EnqueueInOrder(ctx, key, asynq.NewTask("empty", nil), asynq.Queue(s.spec.Namespace))
+	return err
 }
 
 func list(s scene, n int) func() error {
@@ -132,26 +190,6 @@ func inParallel(n int, fn func(int) error) {
 	goroutines.Wait()
 }
 
-var buildCommand = sync.OnceValue(func() string {
-	dir, err := os.MkdirTemp("", "joblock-bench")
-	must(err)
-	all.Cleanup(func() { _ = os.RemoveAll(dir) })
-	build := exec.Command("go", "build", "-C", "..", "-o", dir, "./cmd/joblock")
-	build.Stderr = os.Stderr
-	must(build.Run())
-	return filepath.Join(dir, "joblock")
-})
-
-func storeURL(s setups.Spec) string {
-	switch s.Kind {
-	case setups.MySQL:
-		return fmt.Sprintf("mysql://%s@%s/%s?table=%s", s.User, s.Addrs[0], s.Database, s.Namespace)
-	case setups.ZooKeeper:
-		return fmt.Sprintf("zk://%s/%s", s.Addrs[0], s.Namespace)
-	}
-	return fmt.Sprintf("redis://%s?disposable=true&namespace=%s", s.Addrs[0], s.Namespace)
-}
-
 // timeCalls gives each call's median time alone, and its rate from 64 goroutines.
 func timeCalls(stores []store) {
 	heading := sync.OnceFunc(func() {
@@ -160,7 +198,7 @@ func timeCalls(stores []store) {
 	for _, c := range timedCalls {
 		cells := make([]string, len(stores))
 		for i, s := range stores {
-			if wanted("calls/" + s.name + "/" + c.name) {
+			if wanted("calls/"+s.name+"/"+c.name) && (!c.needsRedis || s.spec.Kind == setups.Redis) {
 				heading()
 				cells[i] = timeCall(c, s.spec.Fresh(), stores[1].spec)
 			}

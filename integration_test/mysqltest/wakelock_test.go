@@ -43,7 +43,7 @@ func (s *fixture) awaitListeners(n int) {
 // A bare session never renews, so nothing but the wake lock can wake its waiter.
 func TestWaiterReadsNothingUntilItsWakeLockIsFree(t *testing.T) {
 	s := newFixture(t)
-	lease := s.lock(s.open(locker.WithTTL(longTTL)), "key")
+	lease := s.lock(s.open(locker.WithTTL(longTTL)), "key", locker.Shared()) // which takes no done lock
 	s.awaitWakeLocks(1)
 	var reads, listens atomic.Int64
 	waiter := s.session(s.tapped(func(st *statement) {
