@@ -111,6 +111,7 @@ func TestSharersEnterInGrowingGroupsBetweenExclusiveCallers(t *testing.T) {
 			defer spawn(func() (err error) {
 				for err == nil {
 					err = p.Do(closing, key, func(context.Context) error { time.Sleep(time.Second / 10); return nil })
+					time.Sleep(time.Millisecond) // or it would race the next group for its place in line, and might split it
 				}
 				return err
 			}).wait() //nolint:errcheck // it ends with its context
