@@ -43,6 +43,9 @@ func (w *batchWorker) doDeferred(ctx context.Context, c conn) error {
 		}
 		delete(w.deferred, claim)
 	}
+	if err := w.releaseDoneLocks(ctx, c); err != nil {
+		return err
+	}
 	if err := w.acquireWakeLocks(ctx, c, needWakeLock); err != nil {
 		return err
 	}

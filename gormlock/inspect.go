@@ -43,6 +43,11 @@ func (s *session) List(ctx context.Context, prefix string) ([]locker.Entry, erro
 			break
 		}
 	}
+	bounded, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
+	defer cancel()
+	if err := s.maintenance.do(bounded, func(c conn) error { return c.dropDone(bounded, lines) }); err != nil {
+		return nil, err
+	}
 
 	entries := make([]locker.Entry, 0, len(lines))
 	for _, rows := range lines {
@@ -79,9 +84,12 @@ func (s *session) Revoke(ctx context.Context, key string) error {
 		if err := c.read(ctx, lines, []string{key}); err != nil {
 			return err
 		}
-		live := slices.DeleteFunc(lines.byKey[key].rows, func(r row) bool { return r.timeLeft <= 0 })
+		live := map[string][]row{key: slices.DeleteFunc(lines.byKey[key].rows, func(r row) bool { return r.timeLeft <= 0 })}
+		if err := c.dropDone(ctx, live); err != nil {
+			return err
+		}
 		var holders []rowID
-		for _, r := range newLine(live).rows {
+		for _, r := range newLine(live[key]).rows {
 			if r.held {
 				holders = append(holders, r.rowID)
 			}

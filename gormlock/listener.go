@@ -26,6 +26,7 @@ type wakeSource struct {
 
 // A listener waits for one wake lock, and then admits the next waiter or has its key refreshed.
 type listener struct {
+	source wakeSource
 	done   atomic.Bool // it has ended, or is to
 	misses int         // times that it has ended with the claim still in line
 }
@@ -37,7 +38,7 @@ func (w *batchWorker) listenTo(key string, sources []wakeSource) (all bool) {
 	if len(sources) <= maxListeners {
 		for _, source := range sources {
 			l := previous[source.name]
-			if l == nil || l.done.Load() {
+			if l == nil || l.done.Load() || l.source != source {
 				l = w.startListener(key, source, l)
 			}
 			if l == nil {
@@ -61,7 +62,7 @@ func (w *batchWorker) startListener(key string, source wakeSource, last *listene
 		return nil
 	}
 	w.listenerSlots <- struct{}{}
-	l := &listener{}
+	l := &listener{source: source}
 	var delay time.Duration
 	if last != nil { // waiting for a wake lock that nobody holds returns at once
 		l.misses = last.misses + 1

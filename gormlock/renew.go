@@ -120,7 +120,7 @@ func (s *session) checkStandings(ctx context.Context, c conn, claims []locker.Cl
 		overtaken := inWholeLine && claim.Held && !found.held && claim.Fence >= c.epoch.firstFence
 		if _, followsHolder := s.justAhead.get(claim.ID); overtaken && followsHolder {
 			overtaken = false
-			s.deleteAhead(ctx, c, lines, found)
+			c.deleteAhead(ctx, lines, found)
 		}
 		switch {
 		case !inLine || found.fence != claim.Fence || overtaken:
@@ -140,19 +140,6 @@ func (s *session) checkStandings(ctx context.Context, c conn, claims []locker.Cl
 		}
 	}
 	return nil
-}
-
-// deleteAhead removes the rows of holders that have said that they are done, and have
-// not deleted them. They would run out by themselves, so a failure does no harm.
-func (s *session) deleteAhead(ctx context.Context, c conn, lines snapshot, holder row) {
-	if c.locked.isChecking() {
-		return
-	}
-	var done []rowID
-	for _, r := range lines.byKey[holder.key].rows[:lines.indexes[holder.rowID]] {
-		done = append(done, r.rowID)
-	}
-	_ = c.delete(ctx, done, fmt.Sprintf(ifFenceBelow, holder.fence))
 }
 
 // refreshIfDue has the key refreshed after this time, unless another renewal comes first.

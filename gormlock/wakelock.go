@@ -13,10 +13,6 @@ import (
 // claim has left the line, and the next in line waits for it. It only wakes, since a
 // broken connection frees it too. Where one is missing or not offered, waiters poll.
 //
-// An exclusive holder that unlocks takes a done lock before it frees its wake lock,
-// and only then deletes its row. A waiter just behind it that finds the done lock
-// taken enters at once, without waiting for that commit or reading the line.
-//
 // A waiter with a limit above 1 also holds an entry lock, until it enters or leaves.
 const (
 	maxWakeLocks = 1000 // on one connection; the server searches them one by one
@@ -26,7 +22,6 @@ const (
 	// The server may keep a broken connection, and its wake locks, long after we gave up on it.
 	reacquireWakeLock = "GET_LOCK('%[1]s',0)"
 	releaseWakeLock   = "RELEASE_LOCK('%[1]s')"
-	acquireDoneLock   = "GET_LOCK('%s',0)"
 )
 
 // wakeLockName fits the server's 64 characters, and is safe in a statement
@@ -38,17 +33,13 @@ func wakeLockName(claim string) string {
 
 func entryLockName(claim string) string { return wakeLockName(claim + " enters") }
 
-// doneLockName has the fence in it, since a claim that has held the key may run out and join the line again.
-func doneLockName(claim string, fence int64) string {
-	return wakeLockName(fmt.Sprint(claim, " is done with ", fence))
-}
-
 // noticeNewConn plans to acquire again the wake locks that went with a broken connection.
 func (w *batchWorker) noticeNewConn(c conn) {
 	if w.wakeLockConn == c.Conn {
 		return
 	}
 	w.wakeLockConn, w.wakeLocks, w.entryLocks = c.Conn, map[*claimState]bool{}, map[*claimState]bool{}
+	clear(w.doneLocks)
 	w.pools.dropIdleListeners() // they may have broken too
 	for _, claim := range w.claims {
 		if claim.inserted {
@@ -75,19 +66,6 @@ func (w *batchWorker) acquireWakeLocks(ctx context.Context, c conn, claims []*cl
 	return c.callWakeLocks(ctx, calls)
 }
 
-// announceDone lets in the waiters just behind those of the claims that are exclusive holders.
-func (w *batchWorker) announceDone(ctx context.Context, c conn, claims []*claimState) error {
-	var calls []string
-	for _, claim := range claims {
-		if w.wakeLocks[claim] && claim.limit == 1 && claim.heldFence > 0 && c.epoch.pause <= 0 {
-			claim.hasDoneLock = true
-			acquire := fmt.Sprintf(acquireDoneLock, doneLockName(claim.claim, claim.heldFence))
-			calls = append(calls, c.ifPrimary(acquire), fmt.Sprintf(releaseWakeLock, wakeLockName(claim.claim)))
-		}
-	}
-	return c.callWakeLocks(ctx, calls)
-}
-
 // releaseWakeLocks also releases the entry locks of all the claims that no longer wait.
 func (w *batchWorker) releaseWakeLocks(ctx context.Context, c conn, claims []*claimState) error {
 	var calls []string
@@ -98,13 +76,10 @@ func (w *batchWorker) releaseWakeLocks(ctx context.Context, c conn, claims []*cl
 		}
 	}
 	for _, claim := range claims {
-		if w.wakeLocks[claim] {
-			delete(w.wakeLocks, claim)
+		if w.wakeLocks[claim] && w.doneLocks[claim].IsZero() {
 			calls = append(calls, fmt.Sprintf(releaseWakeLock, wakeLockName(claim.claim)))
 		}
-		if claim.hasDoneLock {
-			calls = append(calls, fmt.Sprintf(releaseWakeLock, doneLockName(claim.claim, claim.heldFence)))
-		}
+		delete(w.wakeLocks, claim)
 	}
 	return c.callWakeLocks(ctx, calls)
 }

@@ -50,8 +50,7 @@ type claimState struct {
 	hasLabel      bool
 	rejected      bool // it found its key busy and does not queue, so its row may be deleted at any time
 
-	heldFence   int64 // under which it has been found to hold the key; 0 if it has not
-	hasDoneLock bool
+	heldFence   int64     // under which it has been found to hold the key; 0 if it has not
 	hadWakeLock bool      // perhaps on a connection that has since broken
 	wakeLockDue time.Time // zero until it is planned
 	admittedAt  time.Time // when it stopped waiting; zero once that is in its row
@@ -70,7 +69,8 @@ type batchWorker struct {
 	wakeLockConn  *sql.Conn // the connection that has the wakeLocks
 	wakeLocks     map[*claimState]bool
 	entryLocks    map[*claimState]bool
-	listenerSlots chan struct{} // holds a value for each listener that is running
+	doneLocks     map[*claimState]time.Time // when each was taken
+	listenerSlots chan struct{}             // holds a value for each listener that is running
 	deferred      map[*claimState]bool
 	deferredTimer *batch.Timer
 }
@@ -79,6 +79,7 @@ func newBatchWorker(s *session, conn *pinnedConn) *batchWorker {
 	return &batchWorker{
 		session: s, conn: conn, listenerSlots: make(chan struct{}, s.pools.maxListeners),
 		claims: map[locker.ClaimID]*claimState{}, waiters: map[string]*keyWaiters{}, polled: map[string]bool{}, deferred: map[*claimState]bool{},
+		doneLocks:     map[*claimState]time.Time{},
 		deferredTimer: batch.NewTimer(func() { s.calls.Go(op{kind: opDeferred}) }),
 		pollTimer:     batch.NewTimer(func() { s.calls.Go(op{kind: opPoll}) }),
 	}
@@ -142,7 +143,7 @@ func (w *batchWorker) sendAll(ctx context.Context, calls []*call) error {
 			w.conn.close()
 		}
 	}
-	if len(w.deferred) > 0 && err == nil { // otherwise the next ping does it
+	if len(w.deferred)+len(w.doneLocks) > 0 && err == nil { // otherwise the next ping does it
 		w.deferredTimer.Set(wakeLockDelay / 2)
 	}
 	if len(w.polled) > 0 {

@@ -68,13 +68,13 @@ func TestLostReplyToAReleaseLeavesNothingHeld(t *testing.T) {
 		l, d := openDetour(t, spec, locker.WithTTL(longTTL))
 		other := spec.Open(t)
 		lease := lock(t, l, key)
+		entered := queue(t, other)
 		time.Sleep(500 * time.Millisecond)
 
 		d.BlackHole(servers.Replies)
 		done := make(chan error, 1)
 		go func() { done <- lease.Unlock() }()
-		await(t, "the release to be applied", func() bool { return !held(t, other) })
-		next := lock(t, other, key)
+		next := entered().lease
 		require.Empty(t, done)
 		d.Heal()
 

@@ -2,7 +2,11 @@ package mysqltest
 
 import (
 	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -10,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/joblock/joblock/gormlock"
 	"github.com/joblock/joblock/locker"
 )
 
@@ -73,4 +78,97 @@ func TestHolderWhoseConnectionIsKilledLetsNobodyIn(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, <-ended, locker.ErrBusy)
 	require.NoError(t, lease.Err())
+}
+
+func TestListAndRevokeFindTheNextHolderBeforeTheLastRowIsDeleted(t *testing.T) {
+	s := newFixture(t)
+	deleting := make(chan struct{})
+	first := s.lock(s.openOn(s.tapped(onFirst(leaving, func(*statement) { <-deleting })), locker.WithTTL(longTTL)), "key")
+	s.awaitWakeLocks(1)
+	operator := s.open()
+	granted := s.wait(s.open(locker.WithHolder("next")), "key")
+	s.awaitListeners(1)
+	unlocked := start(first.Unlock)
+	lease := granted()
+
+	leases, err := operator.List(s.ctx, "key")
+	revokeErr := operator.Revoke(s.ctx, "key")
+	close(deleting)
+	require.NoError(t, errors.Join(err, revokeErr, <-unlocked))
+	require.Len(t, leases, 1)
+	assert.Equal(t, "next", leases[0].Holder)
+	assert.ErrorIs(t, s.awaitLoss(lease), locker.ErrRevoked)
+}
+
+// lockFirstRow locks the row of the key's holder, in a transaction that the caller ends.
+func (s *fixture) lockFirstRow() *sql.Tx {
+	claim := s.table(s.adminDB, "SELECT claim FROM joblock WHERE lock_key = 'key' AND max_holders > 0 ORDER BY fence")[0]["claim"]
+	tx, err := s.adminDB.Begin()
+	require.NoError(s, err)
+	s.Cleanup(func() { _ = tx.Rollback() })
+	_, err = tx.Exec("SELECT 1 FROM joblock WHERE lock_key = 'key' AND claim = ? FOR UPDATE", claim)
+	require.NoError(s, err)
+	return tx
+}
+
+func TestLockedRowOfTheLastHolderHoldsUpNoRenewal(t *testing.T) {
+	s := newFixture(t)
+	first := s.lock(s.open(locker.WithTTL(longTTL)), "key")
+	s.awaitWakeLocks(1)
+	var renewals, deletes atomic.Int64
+	next := s.openOn(s.tapped(func(st *statement) {
+		if st.is(renewing) {
+			renewals.Add(1)
+		} else if st.is(leaving) {
+			deletes.Add(1)
+		}
+	}))
+	granted := s.wait(next, "key")
+	s.awaitListeners(1)
+	tx := s.lockFirstRow()
+	unlocked := start(first.Unlock)
+	lease, before := granted(), renewals.Load()
+	s.until("it has been renewed twice", func() bool { return renewals.Load() >= before+2 })
+	assert.Zero(t, deletes.Load())
+	assert.NoError(t, errors.Join(lease.Err(), tx.Rollback()))
+	<-unlocked
+}
+
+func TestDoneLockIsFreedThoughTheReleaseIsRepeated(t *testing.T) {
+	s := newFixture(t)
+	lease := s.lock(s.open(locker.WithTTL(longTTL)), "key")
+	s.awaitWakeLocks(1)
+	row := s.table(s.adminDB, "SELECT claim, fence FROM joblock WHERE max_holders > 0")[0]
+	isFree := func() bool {
+		return s.number("SELECT IS_FREE_LOCK(?)", wakeLockOf(row["claim"]+" is done with "+row["fence"])) == 1
+	}
+	tx := s.lockFirstRow()
+	unlocked := start(lease.Unlock)
+	s.until("it has taken its done lock", func() bool { return !isFree() })
+	time.Sleep(1150 * time.Millisecond) // its first DELETE waits a second for the row
+	require.NoError(t, tx.Rollback())
+	<-unlocked
+	s.until("it has freed its done lock", isFree)
+}
+
+func TestWaiterThatJoinsAgainIsAdmittedUnderItsNewFence(t *testing.T) {
+	s := newFixture(t)
+	first := s.lock(s.open(locker.WithTTL(longTTL)), "key")
+	s.awaitWakeLocks(1)
+	var admitted atomic.Int64
+	waiter, err := gormlock.New(s.gorm()).Open(s.ctx, locker.SessionConfig{
+		ID: rand.Text()[:16], Holder: "waiter", TTL: longTTL, Timeout: 5 * time.Second, Logger: slog.Default(),
+		Admit: func(_ locker.ClaimID, fence int64) { admitted.Store(fence) }, Recheck: func() {},
+	})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, waiter.Close()) }()
+	claim := locker.Claim{ID: 1, Key: "key", Limit: 1, Queue: true}
+	_, err = waiter.Try(s.ctx, claim)
+	require.NoError(t, err)
+	s.awaitListeners(1)
+
+	s.exec("UPDATE joblock SET expires = UTC_TIMESTAMP(6) - INTERVAL 1 SECOND WHERE holder = 'waiter'")
+	again, err := waiter.Try(s.ctx, claim)
+	require.NoError(t, errors.Join(err, first.Unlock()))
+	s.until("it is admitted", func() bool { return admitted.Load() == again.Fence })
 }

@@ -100,8 +100,8 @@ func (b *Batcher[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 }
 
 // SendIfIdle sends req as a batch of its own, unless there are other calls. It does so on the
-// caller's goroutine, which saves waking a thread. So the sender must return when ctx
-// ends, and must not answer a lone call with ErrAgain.
+// caller's goroutine, which saves waking a thread. So it returns only when the sender
+// does, which must be in a bounded time, and never with ErrAgain for a lone call.
 func (b *Batcher[Req, Res]) SendIfIdle(ctx context.Context, req Req) (sent bool, err error) {
 	if !b.sending.TryLock() {
 		return false, nil
