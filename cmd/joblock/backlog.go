@@ -17,9 +17,14 @@ import (
 )
 
 func newBacklog(s *store) *cobra.Command {
-	var asJSON bool
 	var queue string
-	cmd := &cobra.Command{
+	read := func(ctx context.Context, prefix string) ([]asynqlock.BacklogInfo, error) {
+		backlogs, err := s.backlogs(ctx)
+		return slices.DeleteFunc(backlogs, func(b asynqlock.BacklogInfo) bool {
+			return !strings.HasPrefix(b.Key, prefix) || queue != "" && b.Queue != queue
+		}), err
+	}
+	cmd := listing[asynqlock.BacklogInfo]{read, writeBacklogTable, writeBacklogJSON}.addTo(&cobra.Command{
 		Use:   "backlog [PREFIX]",
 		Short: "Show the asynq tasks that wait for each key",
 		Long: `Show, for each queue and each key that begins with PREFIX, how many asynq tasks
@@ -29,26 +34,7 @@ Backlogs are kept beside asynq's queues. If the locks are on another server, giv
 the URL of asynq's Redis as --store.`,
 		Example: `  joblock backlog --store redis://queues.internal
   joblock backlog account: --queue billing --json | jq '.[] | select(.halted_by)'`,
-		Args: argumentCount(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			backlogs, err := s.backlogs(cmd.Context())
-			if err != nil {
-				return err
-			}
-			backlogs = slices.DeleteFunc(backlogs, func(b asynqlock.BacklogInfo) bool {
-				return !strings.HasPrefix(b.Key, strings.Join(args, "")) || queue != "" && b.Queue != queue
-			})
-			write := writeBacklogTable
-			if asJSON {
-				write = writeBacklogJSON
-			}
-			if err := write(cmd.OutOrStdout(), backlogs); err != nil {
-				return failure{code: exitBroken, err: err}
-			}
-			return nil
-		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	})
 	cmd.Flags().StringVar(&queue, "queue", "", "show only the queue with this `NAME`")
 	return cmd
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"strings"
@@ -15,8 +14,7 @@ import (
 )
 
 func newJobs(s *store) *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return listing[locker.JobInfo]{fromStore(s, (*connection).jobs), writeJobsTable, writeJobsJSON}.addTo(&cobra.Command{
 		Use:   "jobs [PREFIX]",
 		Short: "Show what scheduled jobs ran, missed and will run",
 		Long: `Show the scheduled jobs whose keys begin with PREFIX, or all of them: those of
@@ -25,30 +23,7 @@ package schedule, of asynq's scheduler, and of 'joblock run' with --every or --c
 A next tick that is well in the past means that nobody is attending to the job.`,
 		Example: `  joblock jobs
   joblock jobs --json | jq -r '.[] | select(.missed > 0) | .key'`,
-		Args: argumentCount(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := s.connect(cmd.Context(), locker.ReadOnly())
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			ctx, cancel := context.WithTimeout(cmd.Context(), 4*answerTimeout)
-			defer cancel()
-			jobs, err := c.Jobs(ctx, strings.Join(args, ""))
-			switch {
-			case err == nil && asJSON:
-				err = writeJobsJSON(cmd.OutOrStdout(), jobs)
-			case err == nil:
-				err = writeJobsTable(cmd.OutOrStdout(), jobs)
-			}
-			if err != nil {
-				return lockFailure(err)
-			}
-			return nil
-		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
-	return cmd
+	})
 }
 
 func writeJobsTable(w io.Writer, jobs []locker.JobInfo) error {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -14,8 +13,7 @@ import (
 )
 
 func newList(s *store) *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return listing[locker.Info]{fromStore(s, (*connection).list), writeTable, writeJSON}.addTo(&cobra.Command{
 		Use:     "list [PREFIX]",
 		Aliases: []string{"ls"},
 		Short:   "Show who holds which keys",
@@ -25,28 +23,7 @@ A key, holder or label with spaces or unprintable bytes is shown in quotes, as
 'joblock revoke --quoted' takes it.`,
 		Example: `  joblock list
   joblock list invoice: --json | jq -r '.[] | select(.waiting > 0) | .key'`,
-		Args: argumentCount(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := s.connect(cmd.Context(), locker.ReadOnly())
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			leases, err := c.list(cmd.Context(), strings.Join(args, ""))
-			switch {
-			case err == nil && asJSON:
-				err = writeJSON(cmd.OutOrStdout(), leases)
-			case err == nil:
-				err = writeTable(cmd.OutOrStdout(), leases)
-			}
-			if err != nil {
-				return lockFailure(err)
-			}
-			return nil
-		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
-	return cmd
+	})
 }
 
 func writeTable(w io.Writer, leases []locker.Info) error {

@@ -71,6 +71,12 @@ func (c *connection) list(ctx context.Context, prefix string) ([]locker.Info, er
 	return c.List(ctx, prefix)
 }
 
+func (c *connection) jobs(ctx context.Context, prefix string) ([]locker.JobInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, 4*answerTimeout) // ZooKeeper reads each job by itself
+	defer cancel()
+	return c.Jobs(ctx, prefix)
+}
+
 func (c *connection) holders(ctx context.Context, key string) ([]locker.Info, error) {
 	leases, err := c.list(ctx, key)
 	return slices.DeleteFunc(leases, func(l locker.Info) bool { return l.Key != key }), err
