@@ -22,7 +22,7 @@ $(GOLANGCI_LINT):
 
 # RUN picks a part: make bench RUN=peers/Redis
 bench: servers
-	cd integration_test && go run ./bench $(if $(RUN),-run '$(RUN)',-chart ../docs/performance.svg)
+	cd integration_test && go run ./bench -run '$(RUN)'
 
 # SEED strikes the faults of an earlier run again: make soak SEED=42
 soak: servers

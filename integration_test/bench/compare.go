@@ -11,15 +11,9 @@ import (
 	"github.com/joblock/joblock/integration_test/servers"
 )
 
-// A bar is joblock's speed over that of the best peer.
-type bar struct {
-	store, workload, peer string
-	ratio                 float64
-}
-
 // compare runs each lock in turn, round after round, so that a change in the
 // machine's load strikes all alike.
-func compare(section string, stores []store, workloads []workload) (bars []bar) {
+func compare(section string, stores []store, workloads []workload) {
 	heading := sync.OnceFunc(func() {
 		fmt.Printf("\n## %s\n\n| Store | Workload | Lock | Median | Range | p99 wait | Fairness | joblock's ratio |\n| --- | --- | --- | ---: | ---: | ---: | ---: | ---: |\n", section)
 	})
@@ -27,14 +21,13 @@ func compare(section string, stores []store, workloads []workload) (bars []bar) 
 		for _, w := range workloads {
 			if wanted(section + "/" + s.name + "/" + w.name) {
 				heading()
-				bars = append(bars, compareOn(s, w))
+				compareOn(s, w)
 			}
 		}
 	}
-	return bars
 }
 
-func compareOn(s store, w workload) bar {
+func compareOn(s store, w workload) {
 	var clients servers.Scope
 	defer clients.Close()
 	locks := append([]lock{joblock}, s.peers...)
@@ -54,16 +47,12 @@ func compareOn(s store, w workload) bar {
 		}
 	}
 
-	best := bar{store: s.name, workload: w.name}
 	own := quantile(column(samples[0], func(s sample) float64 { return s.rate }), 0.5)
 	for i, l := range locks {
 		rates := column(samples[i], func(s sample) float64 { return s.rate })
 		median, ratio, fairness := quantile(rates, 0.5), "", ""
 		if i > 0 {
 			ratio = fmt.Sprintf("%.2f×", own/median)
-			if (!l.leaseless || w.keys == 1) && (best.peer == "" || own/median < best.ratio) {
-				best.peer, best.ratio = l.name, own/median
-			}
 		}
 		if w.keys == 1 {
 			fairness = fmt.Sprintf("%.2f", quantile(column(samples[i], func(s sample) float64 { return s.fairness }), 0.5))
@@ -75,7 +64,6 @@ func compareOn(s store, w workload) bar {
 		p99 := quantile(column(samples[i], func(s sample) time.Duration { return s.p99 }), 0.5)
 		fmt.Printf("| %s | %s | %s | %s | %s–%s | %s | %s | %s |\n", s.name, w.name, l.name, shown, low, high, millis(p99), fairness, ratio)
 	}
-	return best
 }
 
 func column[T any](samples []sample, of func(sample) T) (values []T) {

@@ -41,15 +41,12 @@ type node func(key string) (unlock func() error, err error)
 type lock struct {
 	name string
 	open func(servers.TB, setups.Spec) node
-	// leaseless marks a lock with no lease, fence or durability. It counts as a
-	// peer only on a hot key, where it does not pin a connection for each key.
-	leaseless bool
 }
 
 var (
 	joblock    = lock{name: "joblock", open: openJoblock}
 	redisPeers = []lock{{name: "rueidislock", open: openRueidis}, {name: "bsm/redislock", open: openBSM}, {name: "redsync", open: openRedsync}}
-	mysqlPeers = []lock{{name: "row", open: openRow}, {name: "GET_LOCK", open: openGetLock, leaseless: true}}
+	mysqlPeers = []lock{{name: "row", open: openRow}, {name: "GET_LOCK", open: openGetLock}}
 	zkPeers    = []lock{{name: "zk.Lock", open: openZK}}
 )
 

@@ -19,7 +19,6 @@ var (
 	rounds  = flag.Int("rounds", 5, "runs of each lock on each workload")
 	runFor  = flag.Duration("time", time.Second, "length of one run")
 	only    = flag.String("run", "", "measure only what matches this regular expression, such as peers/Redis/spread or ^growth")
-	chart   = flag.String("chart", "", "draw the ratios to the best peer into this SVG file")
 	profile = flag.String("cpuprofile", "", "write a CPU profile of this process to this file, and leave out the peers")
 
 	// all owns the servers, and ends the program if anything fails.
@@ -51,16 +50,13 @@ func main() {
 	fmt.Printf("%s, %d cores; %d rounds of %v\n", runtime.Version(), runtime.NumCPU(), *rounds, *runFor)
 
 	stores := startStores()
-	bars := compare("peers", stores, standard)
+	compare("peers", stores, standard)
 	compare("delayed", delayed(stores), standard)
 	compare("shapes", stores, shapes)
 	compareInAsynq(stores[0])
 	timeCalls(stores)
 	measureLines(stores)
 	measureGrowth(stores)
-	if *chart != "" {
-		must(os.WriteFile(*chart, drawChart(bars), 0o644))
-	}
 }
 
 func startStores() []store {

@@ -25,11 +25,11 @@ type workload struct {
 }
 
 var standard = []workload{
-	{name: "turns", nodes: 16, goroutines: 1, keys: 1, work: time.Millisecond, processes: true},
 	{name: "solo", nodes: 1, goroutines: 1},
 	{name: "spread", nodes: 1, goroutines: 64},
 	{name: "hot", nodes: 4, goroutines: 12, keys: 1},
 	{name: "hand-off", nodes: 2, handOff: true},
+	{name: "turns", nodes: 16, goroutines: 1, keys: 1, work: time.Millisecond, processes: true},
 }
 
 var shapes = []workload{

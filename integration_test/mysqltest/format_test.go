@@ -100,7 +100,7 @@ func TestModelsDocsAndMigrateDescribeTheSameTables(t *testing.T) {
 	require.NoError(t, models.gorm().AutoMigrate(&gormlock.Claim{}, &gormlock.Mark{}, &gormlock.Job{}, &gormlock.Fence{}))
 	assert.Equal(t, want, models.layout(), "the models")
 
-	page, err := os.ReadFile("../../docs/mysql.md")
+	page, err := os.ReadFile("../../docs/internals/mysql.md")
 	require.NoError(t, err)
 	for name, statements := range map[string][]string{
 		"the docs": regexp.MustCompile(`(?m)^CREATE TABLE [^;]*`).FindAllString(string(page), -1),

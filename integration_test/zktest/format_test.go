@@ -17,7 +17,7 @@ const (
 	fixtureName = "/%2Email%2F%C3%A9%201.a_b-c:d"
 )
 
-// fence is that of a lease on the claim at this path, as docs/zookeeper.md gives it.
+// fence is that of a lease on the claim at this path, as docs/internals/zookeeper.md gives it.
 func (r tree) fence(claim string) int64 {
 	_, locks := r.get("/locks")
 	_, stat := r.get(claim)

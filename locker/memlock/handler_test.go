@@ -13,7 +13,7 @@ import (
 	"github.com/joblock/joblock/middleware"
 )
 
-// These are the tests that docs/testing.md shows.
+// docs/testing.md points to these tests as examples.
 
 func open(t *testing.T, store locker.Store) *locker.Locker {
 	locks, err := locker.Open(t.Context(), store)

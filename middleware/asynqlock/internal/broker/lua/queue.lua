@@ -1,6 +1,6 @@
 -- What the other scripts share. Each is sent with this file before it, and is
 -- one function, whose parameters are the arguments after the first.
--- docs/asynq-format.md describes the keys. Times are microseconds by Redis's
+-- docs/internals/asynq.md describes the keys. Times are microseconds by Redis's
 -- clock, except in asynq's own sets, which count seconds.
 
 local prefix = ARGV[1] -- "asynq:{queue}:"
