@@ -131,7 +131,7 @@ func TestLockedRowOfTheLastHolderHoldsUpNoRenewal(t *testing.T) {
 	s.until("it has been renewed twice", func() bool { return renewals.Load() >= before+2 })
 	assert.Zero(t, deletes.Load())
 	assert.NoError(t, errors.Join(lease.Err(), tx.Rollback()))
-	<-unlocked
+	t.Log("unlock:", <-unlocked) // it may have given up on the locked row
 }
 
 func TestDoneLockIsFreedThoughTheReleaseIsRepeated(t *testing.T) {
@@ -147,7 +147,7 @@ func TestDoneLockIsFreedThoughTheReleaseIsRepeated(t *testing.T) {
 	s.until("it has taken its done lock", func() bool { return !isFree() })
 	time.Sleep(1150 * time.Millisecond) // its first DELETE waits a second for the row
 	require.NoError(t, tx.Rollback())
-	<-unlocked
+	t.Log("unlock:", <-unlocked) // it may have given up on the locked row
 	s.until("it has freed its done lock", isFree)
 }
 

@@ -46,7 +46,7 @@ func TestEachRecipeIsInATest(t *testing.T) {
 	unindented := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 	tests := unindented(readFile(t, "recipes_test.go"))
 	for _, recipe := range codeBlocks(t, "docs/recipes.md", "go") {
-		assert.True(t, strings.Contains(tests, unindented(recipe)), "no test has:\n%s", recipe)
+		assert.Contains(t, tests, unindented(recipe))
 	}
 }
 

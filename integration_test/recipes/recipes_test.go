@@ -156,12 +156,12 @@ func TestInvoicesMissNoHour(t *testing.T) {
 func TestMigration(t *testing.T) {
 	_, locks, _ := newWorker(t)
 	ctx, version, applied := t.Context(), 0, 0
-	migrate := func(context.Context) error {
+	migrate := func(ctx context.Context) error {
 		if version == 0 {
 			time.Sleep(50 * time.Millisecond)
 			version, applied = 1, applied+1
 		}
-		return nil
+		return ctx.Err()
 	}
 	var replicas sync.WaitGroup
 	errs := make([]error, 3)
