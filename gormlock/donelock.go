@@ -3,6 +3,7 @@ package gormlock
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 )
@@ -49,30 +50,46 @@ func (w *batchWorker) releaseDoneLocks(ctx context.Context, c conn) error {
 	return c.callWakeLocks(ctx, calls)
 }
 
-// dropDone takes out of each line a first row whose holder has let the next in.
+// dropDone takes from the front of each line the rows of holders that have let the next in.
 func (c conn) dropDone(ctx context.Context, lines map[string][]row) error {
-	var firsts []row
-	for _, rows := range lines {
-		if len(rows) > 1 {
-			firsts = append(firsts, newLine(rows).rows[0])
+	for keys := slices.Collect(maps.Keys(lines)); len(keys) > 0; {
+		var firsts []row
+		for _, key := range keys {
+			if len(lines[key]) > 1 {
+				firsts = append(firsts, newLine(lines[key]).rows[0])
+			}
+		}
+		done, err := c.findDone(ctx, firsts)
+		if err != nil {
+			return err
+		}
+		keys = nil
+		for _, r := range done {
+			lines[r.key] = lines[r.key][1:] // newLine has sorted them
+			keys = append(keys, r.key)
 		}
 	}
-	for some := range slices.Chunk(firsts, maxWakeLocks) {
+	return nil
+}
+
+// findDone returns those of the rows whose done locks are taken.
+func (c conn) findDone(ctx context.Context, rows []row) (done []row, err error) {
+	for some := range slices.Chunk(rows, maxWakeLocks) {
 		tests := commaList(some, func(r row) string { return fmt.Sprintf(isDoneLockTaken, doneLockName(r.claim, r.fence)) })
 		var digits string
 		err := c.QueryRowContext(ctx, "SELECT CONCAT("+tests+")").Scan(&digits)
 		if serverError(err) != 0 { // there are no named locks
-			return nil
+			return nil, nil
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 		for i, digit := range digits {
 			if digit == '1' {
-				lines[some[i].key] = lines[some[i].key][1:] // newLine has sorted them
+				done = append(done, some[i])
 			}
 		}
 	}
-	return nil
+	return done, nil
 }
 
 // deleteAhead removes the rows of holders that have said that they are done, and have

@@ -166,7 +166,7 @@ func (w *batchWorker) answer(try *call, lines snapshot, next *plan) {
 		if lines.indexes[claim.rowID] > nearFront { // its renewals notice an expiry ahead of it
 			answer.RetryAfter = farBackRetry
 		}
-		w.startWaiting(claim)
+		w.startWaiting(claim, claimRow.fence)
 	}
 	contended := !line.rows[len(line.rows)-1].held
 	w.planWakeLock(claim, contended)

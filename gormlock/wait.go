@@ -47,12 +47,12 @@ func (r *rowsAhead) get(id locker.ClaimID) (ahead rowID, ok bool) {
 	return ahead, ok
 }
 
-func (w *batchWorker) startWaiting(claim *claimState) {
+func (w *batchWorker) startWaiting(claim *claimState, fence int64) {
 	if w.waiters[claim.key] == nil {
 		w.waiters[claim.key] = &keyWaiters{claims: map[*claimState]bool{}}
 	}
 	w.waiters[claim.key].claims[claim] = true
-	claim.isWaiting = true
+	claim.isWaiting, claim.waitingFence = true, fence
 }
 
 func (w *batchWorker) stopWaiting(claim *claimState) {

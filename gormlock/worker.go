@@ -50,10 +50,11 @@ type claimState struct {
 	hasLabel      bool
 	rejected      bool // it found its key busy and does not queue, so its row may be deleted at any time
 
-	heldFence   int64     // under which it has been found to hold the key; 0 if it has not
-	hadWakeLock bool      // perhaps on a connection that has since broken
-	wakeLockDue time.Time // zero until it is planned
-	admittedAt  time.Time // when it stopped waiting; zero once that is in its row
+	waitingFence int64     // under which it last began to wait
+	heldFence    int64     // under which it has been found to hold the key; 0 if it has not
+	hadWakeLock  bool      // perhaps on a connection that has since broken
+	wakeLockDue  time.Time // zero until it is planned
+	admittedAt   time.Time // when it stopped waiting; zero once that is in its row
 }
 
 // A batchWorker applies batches of calls, one at a time. Nothing else touches it.
@@ -120,7 +121,7 @@ func (w *batchWorker) sendAll(ctx context.Context, calls []*call) error {
 		case opRefresh:
 			toRefresh[c.Req.Key] = true
 		case opEntered:
-			if claim := w.claims[c.Req.ID]; claim != nil && claim.isWaiting {
+			if claim := w.claims[c.Req.ID]; claim != nil && claim.isWaiting && claim.waitingFence == c.Req.Fence {
 				w.enter(claim, c.Req.Fence)
 			}
 			toRefresh[c.Req.Key] = true

@@ -84,7 +84,7 @@ The exit status is the command's, or: 64 usage, 69 the store is broken, 75 busy,
 	flags.IntVar(&f.limit, "limit", 1, "let up to `n` hold the key at once")
 	flags.BoolVar(&f.shared, "shared", false, "hold the key with any number of other --shared runs, but never beside one without it")
 	flags.Var((*duration)(&f.every), "every", "run once per period of this length, on whichever host is first")
-	flags.StringVar(&f.cron, "cron", "", "run once per tick of this crontab `spec`, on whichever host is first")
+	flags.StringVar(&f.cron, "cron", "", "run once per tick of this crontab `spec`, in the local time zone, on whichever host is first")
 	flags.Var((*duration)(&f.hold), "hold-at-most", "stop the command after this long, and exit with 124")
 	flags.Var((*duration)(&f.ttl), "ttl", "the lease time: how long a dead host keeps the key")
 	flags.StringVar(&f.holder, "holder", "", "the `name` that others see (default host:pid)")

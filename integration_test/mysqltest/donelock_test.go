@@ -83,18 +83,23 @@ func TestHolderWhoseConnectionIsKilledLetsNobodyIn(t *testing.T) {
 func TestListAndRevokeFindTheNextHolderBeforeTheLastRowIsDeleted(t *testing.T) {
 	s := newFixture(t)
 	deleting := make(chan struct{})
-	first := s.lock(s.openOn(s.tapped(onFirst(leaving, func(*statement) { <-deleting })), locker.WithTTL(longTTL)), "key")
+	slowToDelete := func() *locker.Locker {
+		return s.openOn(s.tapped(onFirst(leaving, func(*statement) { <-deleting })), locker.WithTTL(longTTL))
+	}
+	first := s.lock(slowToDelete(), "key")
 	s.awaitWakeLocks(1)
 	operator := s.open()
+	second := s.wait(slowToDelete(), "key")
+	s.awaitWakeLocks(2)
 	granted := s.wait(s.open(locker.WithHolder("next")), "key")
-	s.awaitListeners(1)
-	unlocked := start(first.Unlock)
+	s.awaitListeners(2)
+	unlocked, secondUnlocked := start(first.Unlock), start(second().Unlock)
 	lease := granted()
 
 	leases, err := operator.List(s.ctx, "key")
 	revokeErr := operator.Revoke(s.ctx, "key")
 	close(deleting)
-	require.NoError(t, errors.Join(err, revokeErr, <-unlocked))
+	require.NoError(t, errors.Join(err, revokeErr, <-unlocked, <-secondUnlocked))
 	require.Len(t, leases, 1)
 	assert.Equal(t, "next", leases[0].Holder)
 	assert.ErrorIs(t, s.awaitLoss(lease), locker.ErrRevoked)
@@ -152,23 +157,38 @@ func TestDoneLockIsFreedThoughTheReleaseIsRepeated(t *testing.T) {
 }
 
 func TestWaiterThatJoinsAgainIsAdmittedUnderItsNewFence(t *testing.T) {
-	s := newFixture(t)
-	first := s.lock(s.open(locker.WithTTL(longTTL)), "key")
-	s.awaitWakeLocks(1)
-	var admitted atomic.Int64
-	waiter, err := gormlock.New(s.gorm()).Open(s.ctx, locker.SessionConfig{
-		ID: rand.Text()[:16], Holder: "waiter", TTL: longTTL, Timeout: 5 * time.Second, Logger: slog.Default(),
-		Admit: func(_ locker.ClaimID, fence int64) { admitted.Store(fence) }, Recheck: func() {},
-	})
-	require.NoError(t, err)
-	defer func() { assert.NoError(t, waiter.Close()) }()
-	claim := locker.Claim{ID: 1, Key: "key", Limit: 1, Queue: true}
-	_, err = waiter.Try(s.ctx, claim)
-	require.NoError(t, err)
-	s.awaitListeners(1)
+	for _, holderLeavesMeanwhile := range []bool{false, true} {
+		t.Run(fmt.Sprint("the holder leaves meanwhile: ", holderLeavesMeanwhile), func(t *testing.T) {
+			s := newFixture(t)
+			first := s.lock(s.open(locker.WithTTL(longTTL)), "key")
+			s.awaitWakeLocks(1)
+			var admitted, joins atomic.Int64
+			db := s.tapped(func(st *statement) {
+				if st.is(joining) && joins.Add(1) == 2 && holderLeavesMeanwhile {
+					assert.NoError(t, first.Unlock())
+					s.until("its listener has heard of that", func() bool { return admitted.Load() != 0 })
+				}
+			})
+			waiter, err := gormlock.New(db).Open(s.ctx, locker.SessionConfig{
+				ID: rand.Text()[:16], Holder: "waiter", TTL: longTTL, Timeout: waitTimeout, Logger: slog.Default(),
+				Admit: func(_ locker.ClaimID, fence int64) { admitted.Store(fence) }, Recheck: func() {},
+			})
+			require.NoError(t, err)
+			defer func() { assert.NoError(t, waiter.Close()) }()
+			claim := locker.Claim{ID: 1, Key: "key", Limit: 1, Queue: true}
+			_, err = waiter.Try(s.ctx, claim)
+			require.NoError(t, err)
+			s.awaitListeners(1)
+			ahead := func() *locker.Lease { return first }
+			if holderLeavesMeanwhile {
+				ahead = s.wait(s.open(locker.WithTTL(longTTL)), "key")
+				s.awaitListeners(2)
+			}
 
-	s.exec("UPDATE joblock SET expires = UTC_TIMESTAMP(6) - INTERVAL 1 SECOND WHERE holder = 'waiter'")
-	again, err := waiter.Try(s.ctx, claim)
-	require.NoError(t, errors.Join(err, first.Unlock()))
-	s.until("it is admitted", func() bool { return admitted.Load() == again.Fence })
+			s.exec("UPDATE joblock SET expires = UTC_TIMESTAMP(6) - INTERVAL 1 SECOND WHERE holder = 'waiter'")
+			again, err := waiter.Try(s.ctx, claim)
+			require.NoError(t, errors.Join(err, ahead().Unlock()))
+			s.until("it is admitted", func() bool { return admitted.Load() == again.Fence })
+		})
+	}
 }

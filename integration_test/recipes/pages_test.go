@@ -75,7 +75,7 @@ func TestCrontabLineRunsOnOneHost(t *testing.T) {
 	t.Parallel()
 	server, backups := servers.StartRedis(t, servers.RedisOptions{}), filepath.Join(t.TempDir(), "backups")
 	crontab := strings.NewReplacer(
-		"localhost:6379", server.Addr+"?disposable=true",
+		"redis.internal:6379", server.Addr+"?disposable=true",
 		"30 2 * * * /usr/local/bin/joblock", `"$1"`,
 		"/opt/backup", `sh -c 'echo "$JOBLOCK_TICK" >>"$0"' "$2"`,
 	).Replace(codeBlocks(t, "docs/recipes.md", "crontab")[0])

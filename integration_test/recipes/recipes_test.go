@@ -140,15 +140,22 @@ func TestInvoicesMissNoHour(t *testing.T) {
 		return sendInvoices(ctx, hour)
 	})
 	rdb := w.rdb
-	scheduler := asynqlock.NewSchedulerFromRedisClient(locks, rdb, nil, schedule.EveryTick(), schedule.CatchUp(7*24*time.Hour))
-	_, err = scheduler.Register("0 * * * *", asynq.NewTask("invoice", nil), asynqlock.Named("invoices"))
-	require.NoError(t, errors.Join(err, scheduler.Start()))
-	defer scheduler.Shutdown()
-
 	var billed []string
-	for end := time.Now().Add(patience); len(billed) < len(hours) && time.Now().Before(end); {
-		billed = w.await(0, 0)
+	run := func() error {
+		hourly := asynqlock.NewSchedulerFromRedisClient(locks, rdb, nil, schedule.EveryTick(), schedule.CatchUp(7*24*time.Hour))
+		if _, err := hourly.Register("0 * * * *", asynq.NewTask("invoice", nil), asynqlock.Named("invoices")); err != nil {
+			return err
+		}
+		if err := hourly.Start(); err != nil {
+			return err
+		}
+		defer hourly.Shutdown()
+		for end := time.Now().Add(patience); len(billed) < len(hours) && time.Now().Before(end); {
+			billed = w.await(0, 0)
+		}
+		return nil
 	}
+	require.NoError(t, run())
 	slices.Sort(billed)
 	assert.Equal(t, hours, billed[:min(len(billed), len(hours))]) // another hour may have begun
 }

@@ -110,6 +110,9 @@ func (j *Job) end(ctx context.Context, record jobrecord.Record, jobErr error) {
 			miss(r, 1, run.Tick, run.Error)
 		default: // it is due again
 			r.Settled = run.Tick.Add(-instant)
+			if r.Older.Spec == j.Times.Text {
+				r.Older.Due = later(r.Older.Due, run.Tick)
+			}
 			r.Older.Settled = earlier(r.Older.Settled, r.Settled)
 		}
 		return nil
