@@ -104,13 +104,15 @@ func (j *Job) end(ctx context.Context, record jobrecord.Record, jobErr error) {
 			return nil
 		}
 		r.Run = run
+		hasOlderSpec := r.Older.Spec == j.Times.Text
+		canBePlanned := hasOlderSpec || r.Spec == j.Times.Text && run.Tick.After(r.Since)
 		switch {
 		case outcome != locker.OutcomeNotRun:
-		case errors.Is(jobErr, ErrHeldBack) || r.Settled.After(run.Tick):
+		case errors.Is(jobErr, ErrHeldBack), r.Settled.After(run.Tick), !canBePlanned:
 			miss(r, 1, run.Tick, run.Error)
 		default: // it is due again
 			r.Settled = run.Tick.Add(-instant)
-			if r.Older.Spec == j.Times.Text {
+			if hasOlderSpec {
 				r.Older.Due = later(r.Older.Due, run.Tick)
 			}
 			r.Older.Settled = earlier(r.Older.Settled, r.Settled)
