@@ -19,7 +19,7 @@ func (z *zkSession) Len() int            { return len(z.addrs) }
 func (z *zkSession) Connected()          {}
 
 // Next sets retryStart when the client is to fail its unsent calls, or to stop:
-// it does either only then.
+// it does either only then, and pauses for a second.
 func (z *zkSession) Next() (server string, retryStart bool) {
 	z.mu.Lock()
 	defer z.mu.Unlock()
@@ -27,7 +27,7 @@ func (z *zkSession) Next() (server string, retryStart bool) {
 	case <-z.closed:
 		retryStart = true
 	default:
-		retryStart, z.failUnsent = z.failUnsent, false
+		retryStart, z.failUnsent = z.failUnsent || z.expired, false
 	}
 	z.next++
 	return z.addrs[z.next%len(z.addrs)], retryStart
@@ -42,7 +42,6 @@ func (z *zkSession) dial(network, address string, timeout time.Duration) (net.Co
 	expired, triedAll := z.expired, z.failures > 0 && z.failures%len(z.addrs) == 0
 	z.mu.Unlock()
 	if expired {
-		<-z.closed
 		return nil, zk.ErrSessionExpired
 	}
 	if triedAll {
