@@ -6,6 +6,7 @@ import (
 	"flag"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -46,6 +47,8 @@ func TestMain(m *testing.M) {
 		runWorker(orders)
 		return
 	}
+	// This process has every worker and proxy. With a thread a core, a busy machine would starve it.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), cap(running)))
 	// The tests mostly wait. A -parallel on the command line still wins.
 	if err := flag.Set("test.parallel", "12"); err != nil {
 		scope.Fatalf("%v", err)

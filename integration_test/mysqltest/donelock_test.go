@@ -157,18 +157,17 @@ func TestDoneLockIsFreedThoughTheReleaseIsRepeated(t *testing.T) {
 }
 
 func TestWaiterThatJoinsAgainIsAdmittedUnderItsNewFence(t *testing.T) {
+	t.Parallel()
 	for _, holderLeavesMeanwhile := range []bool{false, true} {
 		t.Run(fmt.Sprint("the holder leaves meanwhile: ", holderLeavesMeanwhile), func(t *testing.T) {
 			s := newFixture(t)
 			var admitted, joins atomic.Int64
-			keepsDoneLock := onFirst(leaving, func(*statement) {
-				s.until("the waiter's listener has heard of it", func() bool { return admitted.Load() != 0 || !holderLeavesMeanwhile })
-			})
-			first := s.lock(s.openOn(s.tapped(keepsDoneLock), locker.WithTTL(longTTL)), "key")
+			first := s.lock(s.open(locker.WithTTL(longTTL)), "key")
 			s.awaitWakeLocks(1)
 			db := s.tapped(func(st *statement) {
 				if st.is(joining) && joins.Add(1) == 2 && holderLeavesMeanwhile {
 					assert.NoError(t, first.Unlock())
+					time.Sleep(200 * time.Millisecond) // for its listener to hear of that
 				}
 			})
 			waiter, err := gormlock.New(db).Open(s.ctx, locker.SessionConfig{

@@ -150,7 +150,10 @@ func (s Spec) Store(tb servers.TB) locker.Store {
 // Open returns a Locker on a store of its own, which is closed when tb ends.
 func (s Spec) Open(tb servers.TB, opts ...locker.Option) *locker.Locker {
 	tb.Helper()
-	l, err := locker.Open(context.Background(), s.Store(tb), opts...)
+	// A proxy runs in the test's own process, and on a busy machine can stand still for longer than Open allows.
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	l, err := locker.Open(ctx, s.Store(tb), append([]locker.Option{locker.WaitForStore()}, opts...)...)
 	if err != nil {
 		tb.Fatalf("%v", err)
 	}
